@@ -1,0 +1,13 @@
+from . import train as train
+from .batch.layers import Layer as Layer
+from .batch.layers import layers as layers
+from .batch.trim import TrimToLayer as TrimToLayer
+from .batch.trim import trim_to_layer as trim_to_layer
+from .graph.graph import Graph as Graph
+from .graph.stores import open_graph as open_graph
+from .graph.stores import serve_graph as serve_graph
+from .graph.stores import write_graph as write_graph
+from .loaders.link import LinkNeighborLoader as LinkNeighborLoader
+from .loaders.node import NeighborLoader as NeighborLoader
+from .loaders.sampler import NeighborSampler as NeighborSampler
+from .store.manifest import StoreError as StoreError

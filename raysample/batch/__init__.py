@@ -1,0 +1,1 @@
+"""A sample as tensors."""

@@ -1,0 +1,1 @@
+"""The public `Graph`: write, open, serve; PyG in and out."""

@@ -1,0 +1,37 @@
+"""Fixtures for all tests: one local Ray, the public data sets, and Hypothesis's settings."""
+
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.needs import need
+
+os.environ["RAY_ADDRESS"] = "local"  # never the user's own cluster
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def local_ray():
+    """A Ray with two CPUs that listens on loopback only."""
+    import ray
+
+    from raysample.serving import cluster
+
+    cluster.connect(num_cpus=2)
+    yield
+    ray.shutdown()
+
+
+@pytest.fixture(scope="session")
+def data_dir():
+    """The folder of public data sets."""
+    folder = os.environ.get("RAYSAMPLE_TEST_DATA")
+    need(folder and Path(folder).is_dir(), "RAYSAMPLE_TEST_DATA does not name the data folder")
+    return Path(folder).resolve()
