@@ -1,0 +1,62 @@
+"""The partition book: id `i` is row `i // P` of partition `i % P`. Only this module knows it."""
+
+import numpy as np
+
+from raysample.kernels.jit import Array, inline, kernel
+
+SCHEME = "modulo"
+
+
+@inline
+def place(id_: int, parts: int) -> tuple[int, int]:
+    """The partition that owns an id, and its row there."""
+    row = np.int64(np.uint64(id_) // np.uint64(parts))
+    return id_ - row * parts, row  # type: ignore[return-value]
+
+
+@inline
+def id_at(part: int, row: int, parts: int) -> int:
+    """The id in a row of a partition."""
+    return row * parts + part
+
+
+def owned(part: int, parts: int) -> slice:
+    """The ids of a partition, in the order of its rows."""
+    return slice(part, None, parts)
+
+
+def num_owned(count: int, part: int, parts: int) -> int:
+    return len(range(count)[owned(part, parts)])
+
+
+def ids_at(part: int | Array, rows: Array, parts: int) -> Array:
+    return rows * parts + part
+
+
+def owners_of(ids: Array, parts: int) -> Array:
+    return ids % parts
+
+
+def rows_of(ids: Array, parts: int) -> Array:
+    return ids // parts
+
+
+def split(ids: Array, parts: int) -> dict[int, Array]:
+    """For each partition that owns any of `ids`, the positions of those, in order."""
+    order, ptr = _sort_by_owner(ids, parts)
+    return {p: order[ptr[p] : ptr[p + 1]] for p in range(parts) if ptr[p] < ptr[p + 1]}
+
+
+@kernel
+def _sort_by_owner(ids: Array, parts: int) -> tuple[Array, Array]:
+    ptr = np.zeros(parts + 2, np.int64)
+    for i in range(len(ids)):
+        ptr[place(ids[i], parts)[0] + 2] += 1
+    for part in range(parts):
+        ptr[part + 2] += ptr[part + 1]
+    order = np.empty(len(ids), np.int64)
+    for i in range(len(ids)):
+        part = place(ids[i], parts)[0]
+        order[ptr[part + 1]] = i
+        ptr[part + 1] += 1
+    return order, ptr

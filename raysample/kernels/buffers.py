@@ -1,0 +1,69 @@
+"""Reused memory for the kernels' outputs, since fresh pages cost as much as filling them.
+
+A buffer returns to the pool when the last array or tensor that refers to it is gone, so nothing
+that a user holds ever changes. The pool lives as long as some object holds the result of `keep()`.
+"""
+
+import math
+import weakref
+from collections import defaultdict, deque
+from typing import Any
+
+import numpy as np
+
+from raysample.kernels.jit import Array
+from raysample.kernels.memory import LINE
+
+_SMALL = 1 << 16  # the system's allocator reuses blocks below this size well
+_IDLE_PER_SIZE = 16
+
+
+class Pool:
+    """Idle buffers by size, and idle scratch tables by kind."""
+
+    def __init__(self) -> None:
+        self.idle: defaultdict[int, deque[memoryview]] = defaultdict(
+            lambda: deque(maxlen=_IDLE_PER_SIZE)
+        )
+        self.tables: defaultdict[Any, deque[Any]] = defaultdict(deque)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return keep, ()
+
+
+_current = weakref.ref(Pool())
+_leases: dict[int, tuple[Any, memoryview]] = {}
+
+
+def keep() -> Pool:
+    """This process's pool."""
+    global _current
+    pool = _current()
+    if pool is None:
+        pool = Pool()
+        _current = weakref.ref(pool)
+    return pool
+
+
+def empty(shape: int | tuple[int, ...], dtype: Any) -> Array:
+    """Like `np.empty`. A large array comes from the pool and starts on a cache line."""
+    size = (math.prod(shape) if isinstance(shape, tuple) else int(shape)) * np.dtype(dtype).itemsize
+    if size < _SMALL:
+        return np.empty(shape, dtype)
+    capacity = 1 << (size - 1).bit_length()  # pages past `size` cost nothing until written
+    try:
+        memory = keep().idle[capacity].pop()
+    except IndexError:
+        fresh = np.empty(capacity + LINE, np.uint8)
+        memory = fresh[-fresh.ctypes.data % LINE :][:capacity].data
+    # Every view of `lease` refers to it, since NumPy looks no further than to a memoryview.
+    lease = np.frombuffer(memory[:size], dtype)
+    watch = weakref.ref(lease, _give_back)
+    _leases[id(watch)] = watch, memory
+    return lease.reshape(shape)
+
+
+def _give_back(watch: Any, leases: dict[int, tuple[Any, memoryview]] = _leases) -> None:
+    _, memory = leases.pop(id(watch))
+    if _current is not None and (pool := _current()) is not None:  # None as the interpreter exits
+        pool.idle[len(memory)].append(memory)

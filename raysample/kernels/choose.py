@@ -1,0 +1,215 @@
+"""Choosing edges in columns. Both kernels write the edges' addresses to `picks`, and to `ptr`
+where each column's picks end. A fan-out of -1 takes every edge."""
+
+import numpy as np
+
+from raysample.kernels.columns import (
+    EARLIEST,
+    EDGES,
+    HIDDEN,
+    PART,
+    START,
+    STOP,
+    WEIGHT,
+    WEIGHT_SUM,
+    search_in_step,
+)
+from raysample.kernels.jit import Array, inline, kernel
+from raysample.kernels.memory import LINE, address, load, prefetch
+from raysample.kernels.pairs import is_hidden
+from raysample.kernels.random import below, fraction
+
+_COLUMNS_AHEAD = 6
+# Differences of running sums are trusted down to this share of the column's weight.
+_RESOLUTION = 2.0**-20
+
+
+@kernel
+def choose_plain(
+    table: Array,
+    spans: Array,
+    keys: Array,
+    fanout: int,
+    replace: bool,
+    last: bool,
+    stride: int,
+    longest: int,
+    picks: Array,
+    ptr: Array,
+) -> None:
+    """Choose uniformly among all edges of each span. An edge takes `stride` bytes."""
+    taken = np.zeros(longest, np.bool_)
+    out = ptr[0] = 0
+    for i in range(len(spans)):
+        size = spans[i, STOP] - spans[i, START]
+        if last and fanout >= 0:
+            size = min(size, fanout)
+        first = table[spans[i, PART], EDGES] + (spans[i, STOP] - size) * stride
+        key, chosen = keys[i], picks[out:]
+        if fanout < 0 or size == 0 or (size <= fanout and not replace):
+            for j in range(size):
+                chosen[j] = first + j * stride
+            out += size
+        elif replace:
+            for j in range(fanout):
+                chosen[j] = first + below(key, j, size) * stride
+            out += fanout
+        else:  # Floyd's algorithm
+            for j in range(fanout):
+                top = size - fanout + j
+                pick = below(key, j, top + 1)
+                pick += (top - pick) * taken[np.uint64(pick)]
+                taken[np.uint64(pick)] = True
+                chosen[j] = pick
+            for j in range(fanout):
+                taken[np.uint64(chosen[j])] = False
+                chosen[j] = first + chosen[j] * stride
+            out += fanout
+        ptr[i + 1] = out
+
+
+@inline
+def _visible(edge: int, rules: tuple[int, int, int, int, int, int, int], banned: Array) -> bool:
+    """The one edge filter: a view's hidden edges, the window, weight 0 and labelled pairs."""
+    edges, hidden, earliest, after, weight, low, high = rules
+    if is_hidden(hidden, edge):
+        return False
+    if earliest and load(earliest + 8 * edge, np.int64) <= after:
+        return False
+    if weight and load(weight + 8 * edge, np.float64) == 0:
+        return False
+    if low == high:
+        return True
+    source = load(edges + 2 * banned.itemsize * edge, banned)
+    while high - low > 1:
+        middle = (low + high) >> 1
+        low, high = (middle, high) if banned[middle] <= source else (low, middle)
+    return banned[low] != source
+
+
+@inline
+def _draw_weighted(
+    weight: int, pool: Array, size: int, key: int, replace: bool, tree: Array, chosen: Array
+) -> None:
+    """Fill `chosen` from `pool[:size]`. A tree of sums stays exact as heavy edges leave it."""
+    for j in range(size):
+        tree[size + j] = load(weight + 8 * pool[j], np.float64)
+    for node in range(size - 1, 0, -1):
+        tree[node] = tree[2 * node] + tree[2 * node + 1]
+    for j in range(len(chosen)):
+        mass, node = fraction(key, ~j) * tree[1], 1
+        while node < size:
+            right = (mass >= tree[2 * node]) & (tree[2 * node + 1] > 0)
+            mass -= tree[2 * node] * right
+            node = 2 * node + right
+        chosen[j] = pool[node - size]
+        if not replace:
+            tree[node] = 0
+            while node > 1:
+                node >>= 1
+                tree[node] = tree[2 * node] + tree[2 * node + 1]
+
+
+@kernel
+def choose_filtered(
+    table: Array,
+    spans: Array,
+    keys: Array,
+    fanout: int,
+    replace: bool,
+    last: bool,
+    weighted: bool,
+    after: Array,
+    ban_spans: Array,
+    banned: Array,
+    longest: int,
+    picks: Array,
+    ptr: Array,
+) -> None:
+    """Choose among the visible edges of each span, uniformly or by weight.
+
+    It draws from the whole span and rejects what is hidden or taken; when that stops paying, it
+    lists what is left and draws from the list. Either way each draw has the exact distribution.
+    `after` (the window's start) and `ban_spans` (each node's range of the sorted sources in
+    `banned`) have one row for each span, or none.
+    """
+    taken, pool = np.zeros(longest, np.bool_), np.empty(longest, np.int64)
+    tree = np.empty(2 * longest * weighted, np.float64)
+    room = max(min(fanout, len(picks)), 0)
+    at, sizes, masses = np.empty(room, np.int64), np.empty(room, np.int64), np.empty(room)
+    mass_bits = masses.view(np.int64)  # floats that are not negative sort like their bits
+    stride = 2 * banned.itemsize
+    out = ptr[0] = 0
+    for i in range(len(spans)):
+        if i + _COLUMNS_AHEAD < len(spans):
+            part, start, stop = spans[i + _COLUMNS_AHEAD]
+            prefetch(table[part, HIDDEN] + (start >> 3) if table[part, HIDDEN] else address(ptr))
+            if weighted:
+                sums = table[part, WEIGHT if stop - start <= fanout else WEIGHT_SUM]
+                step = max((stop - start) // 16, LINE // 8)
+                for edge in range(start - 1, stop + step - 1, step):
+                    prefetch(sums + 8 * min(edge, stop - 1))
+        part, start, stop = spans[i, PART], spans[i, START], spans[i, STOP]
+        low, high = (ban_spans[i, 0], ban_spans[i, 1]) if len(ban_spans) else (0, 0)
+        earliest, since = (table[part, EARLIEST], after[i]) if len(after) else (0, 0)
+        edges, hidden = table[part, EDGES], table[part, HIDDEN]
+        weight, sums = table[part, WEIGHT] * weighted, table[part, WEIGHT_SUM]
+        key, chosen, count = keys[i], picks[out:], 0
+
+        if fanout > 0 and not last and stop - start > fanout + (fanout >> 1):
+            rules = edges, hidden, earliest, since, 0, low, high  # running sums skip weight 0
+            floor = ceiling = 0.0
+            if weighted:
+                floor = load(sums + 8 * start, np.float64) - load(weight + 8 * start, np.float64)
+                ceiling = load(sums + 8 * (stop - 1), np.float64)
+            tries, most_tries = 0, min(4 * fanout + 16, 2 * (stop - start))
+            trusted = not weighted or ceiling - floor > _RESOLUTION * ceiling
+            while trusted and count < fanout and tries < most_tries:
+                missing = fanout - count
+                if weighted:
+                    for j in range(missing):
+                        at[j], sizes[j] = sums + 8 * start, stop - start
+                        masses[j] = floor + fraction(key, tries + j) * (ceiling - floor)
+                    search_in_step(at, sizes, mass_bits, missing)
+                for j in range(missing):
+                    if weighted:
+                        edge = (at[j] - sums) >> 3
+                    else:
+                        edge = start + below(key, tries + j, stop - start)
+                    if edge < stop and not taken[edge - start] and _visible(edge, rules, banned):
+                        taken[edge - start] = not replace
+                        chosen[count] = edge
+                        count += 1
+                tries += missing
+        rejection_count = count
+
+        if fanout < 0 or count < fanout:
+            rules = edges, hidden, earliest, since, weight, low, high
+            most = min(fanout, stop - start) if last and fanout >= 0 else stop - start
+            size, edge = 0, stop - 1
+            while edge >= start and size < most:  # from the end, so that `last` stops early
+                pool[most - 1 - size] = edge
+                size += not taken[edge - start] and _visible(edge, rules, banned)
+                edge -= 1
+            left, missing = pool[most - size : most], fanout - count
+            if fanout < 0 or size == 0 or (size <= missing and not replace):
+                missing = size
+                for j in range(size):
+                    chosen[count + j] = left[j]
+            elif weighted:
+                _draw_weighted(weight, left, size, key, replace, tree, chosen[count:fanout])
+            else:
+                for j in range(missing):
+                    remaining = size if replace else size - j
+                    pick = below(key, ~j, remaining)
+                    chosen[count + j] = left[pick]
+                    if not replace:
+                        left[pick] = left[remaining - 1]
+            count += missing
+
+        for j in range(rejection_count):
+            taken[chosen[j] - start] = False
+        for j in range(count):
+            chosen[j] = edges + chosen[j] * stride
+        out += count
+        ptr[i + 1] = out

@@ -1,0 +1,63 @@
+"""Copying attribute rows out of the partitions' tables."""
+
+import numpy as np
+
+from raysample.kernels.book import place
+from raysample.kernels.jit import Array, inline, kernel
+from raysample.kernels.memory import AHEAD, LINE, address, copy, fence, prefetch, stream_line
+
+_STREAM_FROM = 8 << 20  # an output of this many bytes would not stay in the cache anyway
+_STAGE = 512  # bytes that collect in the cache before they stream out as whole lines
+_BYTES_AHEAD = 6144
+
+
+@inline
+def _row_address(tables: Array, id_: int, width: int) -> int:
+    part, row = place(id_, len(tables))
+    return tables[part] + row * width
+
+
+@inline
+def _gather_narrow(tables: Array, ids: Array, width: int, target: int) -> None:
+    for i in range(len(ids)):
+        if i + AHEAD < len(ids):
+            prefetch(_row_address(tables, ids[i + AHEAD], width))
+        copy(target + i * width, _row_address(tables, ids[i], width), width)
+
+
+@kernel
+def gather(tables: Array, ids: Array, width: int, target: int) -> None:
+    """Copy the `width`-byte rows `ids` to the address `target`.
+
+    `tables` holds the address of each partition's rows. Addresses spare a compilation per dtype.
+    """
+    # A width that the compiler knows makes the copy one instruction.
+    if width == 1:
+        return _gather_narrow(tables, ids, 1, target)
+    if width == 4:
+        return _gather_narrow(tables, ids, 4, target)
+    if width == 8:
+        return _gather_narrow(tables, ids, 8, target)
+    ahead = min(max(_BYTES_AHEAD // max(width, 1), 2), AHEAD)
+    streaming = len(ids) * width >= _STREAM_FROM and target % LINE == 0
+    stage, staged = np.empty(_STAGE + width + LINE, np.uint8), 0
+    for i in range(len(ids)):
+        if i + ahead < len(ids):
+            start = _row_address(tables, ids[i + ahead], width)
+            for line in range(start & -LINE, start + min(width, _BYTES_AHEAD // 2), LINE):
+                prefetch(line)
+        source = _row_address(tables, ids[i], width)
+        if not streaming:
+            copy(target + i * width, source, width)
+            continue
+        copy(address(stage) + staged, source, width)
+        staged += width
+        if staged >= _STAGE:
+            whole = staged & -LINE
+            for at in range(0, whole, LINE):
+                stream_line(target + at, address(stage) + at)
+            copy(address(stage), address(stage) + whole, LINE)
+            target, staged = target + whole, staged - whole
+    copy(target, address(stage), staged)
+    fence()
+    return None

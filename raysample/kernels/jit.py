@@ -1,0 +1,49 @@
+"""The decorator that compiles a kernel, with a disk cache that many processes can share."""
+
+import hashlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeAlias, TypeVar, cast
+
+import numpy.typing as npt
+from filelock import FileLock
+from numba import njit
+from numba.core.caching import FunctionCache
+from numba.core.compiler_lock import global_compiler_lock
+
+Array: TypeAlias = npt.NDArray[Any]
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_SOURCES = hashlib.sha256(
+    b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+).hexdigest()
+
+
+class _Cache(FunctionCache):
+    """Numba stamps a cache with the kernel's own file, and so misses an edit to a callee."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        self._cache_file._source_stamp = _SOURCES
+
+
+def kernel(function: Function) -> Function:
+    """Compile `function` on first use. It runs without the GIL and checks no index."""
+    dispatcher = njit(nogil=True, error_model="numpy")(function)
+    cache = dispatcher._cache = _Cache(function)
+    compile_unlocked = dispatcher.compile
+
+    def compile_locked(signature: Any) -> Any:
+        # Actors start together: one compiles while the others wait for its result. Two processes
+        # that saved different signatures at once would also write to the same file.
+        lock = FileLock(Path(cache.cache_path) / f"{function.__name__}.lock")
+        with global_compiler_lock, lock:
+            return compile_unlocked(signature)
+
+    dispatcher.compile = compile_locked
+    return cast(Function, dispatcher)
+
+
+def inline(function: Function) -> Function:
+    """Compile a few lines that only kernels call, into their callers."""
+    return cast(Function, njit(error_model="numpy", forceinline=True, _nrt=False)(function))

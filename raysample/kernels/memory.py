@@ -1,0 +1,103 @@
+"""Machine instructions that Numba lacks: prefetches, and reads and writes by address.
+
+A kernel finds each partition's arrays in a table of addresses. One compiled loop then serves any
+number of partitions, and local ones need no splitting or merging. Whoever builds such a table
+keeps the arrays alive.
+"""
+
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+AHEAD = 32  # iterations between a prefetch and the read that it serves
+LINE = 64  # bytes in a cache line
+
+_BYTE, _I32, _I64 = ir.IntType(8), ir.IntType(32), ir.IntType(64)
+
+
+@intrinsic
+def address(typing_context: Any, array: Any) -> Any:
+    """Where `array` starts, as an int64."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.ptrtoint(context.make_array(array)(context, builder, args[0]).data, _I64)
+
+    return types.int64(array), emit
+
+
+@intrinsic
+def prefetch(typing_context: Any, at: Any) -> Any:
+    """Start loading the line at address `at`. Any address is safe."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        pointer = _BYTE.as_pointer()
+        call = ir.FunctionType(ir.VoidType(), [pointer, _I32, _I32, _I32])
+        function = builder.module.declare_intrinsic("llvm.prefetch", [pointer], call)
+        builder.call(function, [builder.inttoptr(args[0], pointer), _I32(0), _I32(3), _I32(1)])
+        return context.get_dummy_value()
+
+    return types.void(types.int64), emit
+
+
+@intrinsic
+def load(typing_context: Any, at: Any, like: Any) -> Any:
+    """The value at address `at`. `like` is its NumPy type, or an array of that type."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.load(
+            builder.inttoptr(args[0], context.get_data_type(like.dtype).as_pointer())
+        )
+
+    return like.dtype(types.int64, like), emit
+
+
+@intrinsic
+def copy(typing_context: Any, target: Any, source: Any, size: Any) -> Any:
+    """Copy `size` bytes between addresses."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        to, start = (builder.inttoptr(at, _BYTE.as_pointer()) for at in args[:2])
+        cgutils.raw_memcpy(builder, to, start, args[2], 1)
+        return context.get_dummy_value()
+
+    return types.void(types.int64, types.int64, types.int64), emit
+
+
+@intrinsic
+def stream_line(typing_context: Any, target: Any, source: Any) -> Any:
+    """Copy one line to the aligned address `target`, past the cache. End with `fence`."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        line = ir.VectorType(_I64, LINE // 8).as_pointer()
+        value = builder.load(builder.inttoptr(args[1], line), align=1)
+        store = builder.store(value, builder.inttoptr(args[0], line), align=LINE)
+        store.set_metadata("nontemporal", builder.module.add_metadata([_I32(1)]))
+        return context.get_dummy_value()
+
+    return types.void(types.int64, types.int64), emit
+
+
+@intrinsic
+def fence(typing_context: Any) -> Any:
+    """Make streamed lines visible to other threads."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        builder.fence("seq_cst")
+        return context.get_dummy_value()
+
+    return types.void(), emit
+
+
+@intrinsic
+def multiply_high(typing_context: Any, left: Any, right: Any) -> Any:
+    """The upper half of the 128-bit product of two unsigned numbers."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        wide = ir.IntType(128)
+        product = builder.mul(builder.zext(args[0], wide), builder.zext(args[1], wide))
+        return builder.trunc(builder.lshr(product, wide(64)), _I64)
+
+    return types.int64(types.int64, types.int64), emit

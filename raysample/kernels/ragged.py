@@ -1,0 +1,82 @@
+"""Rows of different lengths in one array, which is how a group of mini-batches is held."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from raysample.kernels import buffers
+from raysample.kernels.jit import Array, kernel
+
+
+class Ragged(NamedTuple):
+    """Row `i` is `values[ptr[i]:ptr[i + 1]]`. This is also the layout of an Arrow list."""
+
+    values: Array
+    ptr: Array  # int64 [rows + 1]
+
+    @classmethod
+    def of(cls, rows: Sequence[Array]) -> "Ragged":
+        return cls(np.concatenate(rows), offsets([len(row) for row in rows]))
+
+    @classmethod
+    def of_matrix(cls, matrix: Array) -> "Ragged":
+        return cls(matrix.ravel(), np.arange(len(matrix) + 1) * matrix.shape[1])
+
+    @property
+    def sizes(self) -> Array:
+        return self.ptr[1:] - self.ptr[:-1]
+
+    def row(self, i: int) -> Array:
+        return self.values[self.ptr[i] : self.ptr[i + 1]]
+
+    def rows(self, start: int, stop: int) -> "Ragged":
+        ptr = self.ptr[start : stop + 1]
+        return Ragged(self.values[ptr[0] : ptr[-1]], ptr - ptr[0])
+
+    def pick(self, table: Array) -> "Ragged":
+        """The entries of `table` that the values point to."""
+        return Ragged(table.take(self.values, 0), self.ptr)
+
+    def place_of_each(self) -> Array:
+        """The position of each value within its row."""
+        return np.arange(len(self.values)) - np.repeat(self.ptr[:-1], self.sizes)
+
+    def row_of_each(self) -> Array:
+        """The row that each value is in."""
+        return np.repeat(np.arange(len(self.ptr) - 1), self.sizes)
+
+
+def offsets(sizes: Sequence[int] | Array) -> Array:
+    ptr = np.zeros(len(sizes) + 1, np.int64)
+    np.cumsum(sizes, out=ptr[1:])
+    return ptr
+
+
+def join(pieces: Sequence[Ragged], dtype: Any) -> Ragged:
+    """Concatenate row by row: row `i` holds row `i` of each piece in turn."""
+    ptr = pieces[0].ptr
+    for piece in pieces[1:]:
+        ptr = ptr + piece.ptr
+    values, cursors = buffers.empty(ptr[-1], dtype), ptr[:-1].copy()
+    for piece in pieces:
+        _append(piece.values, piece.ptr, values, cursors)
+    return Ragged(values, ptr)
+
+
+@kernel
+def _append(values: Array, ptr: Array, out: Array, cursors: Array) -> None:
+    for i in range(len(cursors)):
+        source, target = values[ptr[i] : ptr[i + 1]], out[cursors[i] :]
+        for j in range(len(source)):
+            target[j] = source[j]
+        cursors[i] += len(source)
+
+
+@kernel
+def scatter_runs(values: Array, ptr: Array, rows: Array, out: Array, out_ptr: Array) -> None:
+    """Copy row `i` of a ragged array to row `rows[i]` of another, which has room for it."""
+    for i in range(len(rows)):
+        source, target = np.uint64(ptr[i]), np.uint64(out_ptr[rows[i]])
+        for j in range(np.uint64(ptr[i + 1] - ptr[i])):
+            out[target + np.uint64(j)] = values[source + np.uint64(j)]
