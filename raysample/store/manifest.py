@@ -1,0 +1,126 @@
+"""The manifest: a store's schema, and where each partition's arrays are."""
+
+import json
+import math
+from pathlib import PurePosixPath
+
+import msgspec
+import numpy as np
+import xxhash
+from msgspec import Struct
+from pyarrow import fs
+
+from raysample.kernels import book
+from raysample.store.location import Location
+from raysample.store.schema import Schema
+
+MANIFEST = "manifest.json"
+FORMAT, VERSION = "raysample-graph", 1
+MAX_PARTITIONS = 4096
+
+
+class StoreError(ValueError):
+    """A store is missing, damaged, too new, or in the way."""
+
+
+class ArrayEntry(Struct, frozen=True, array_like=True):
+    offset: int
+    dtype: str  # NumPy's name, with the byte order
+    shape: tuple[int, ...]
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape) * np.dtype(self.dtype).itemsize
+
+
+class File(Struct, frozen=True):
+    path: str  # from the store's folder
+    size: int
+    checksum: str  # XXH3, 64 bits
+    arrays: dict[str, ArrayEntry]
+
+
+class Manifest(Struct, frozen=True):
+    schema: Schema
+    partitions: tuple[tuple[File, ...], ...]
+    book: str = book.SCHEME
+
+    def only(self, part: int) -> "Manifest":
+        """Without the other partitions' files."""
+        kept = tuple(files if index == part else () for index, files in enumerate(self.partitions))
+        return Manifest(self.schema, kept)
+
+    def partition_bytes(self) -> list[int]:
+        return [sum(file.size for file in files) for files in self.partitions]
+
+
+def encode(manifest: Manifest) -> bytes:
+    body = msgspec.to_builtins(manifest)
+    header = {"format": FORMAT, "version": VERSION, "checksum": _checksum(body)}
+    return json.dumps(header | {"store": body}).encode()
+
+
+def _checksum(body: object) -> str:
+    return xxhash.xxh3_64_hexdigest(json.dumps(body).encode())
+
+
+def read_manifest(store: Location) -> Manifest:
+    if (store / MANIFEST).info().type != fs.FileType.File:
+        if store.info().type == fs.FileType.NotFound:
+            raise StoreError(f"There is no store at '{store}': the path does not exist")
+        raise StoreError(f"'{store}' is not a store: it has no {MANIFEST}")
+    with store.filesystem.open_input_stream((store / MANIFEST).path) as stream:
+        text = stream.read()
+    damaged = f"The {MANIFEST} of '{store}' is cut off or damaged"
+    try:
+        document = json.loads(text)
+    except ValueError as error:
+        raise StoreError(f"{damaged}: {error}") from None
+    if not isinstance(document, dict) or document.get("format") != FORMAT:
+        raise StoreError(f"'{store}' is not a store: its {MANIFEST} belongs to another program")
+    if isinstance(version := document.get("version"), int) and version > VERSION:
+        raise StoreError(
+            f"'{store}' has format version {version}, which is newer than this raysample reads "
+            f"({VERSION}). Upgrade raysample."
+        )
+    if version != VERSION or document.get("checksum") != _checksum(document.get("store")):
+        raise StoreError(f"{damaged}: its checksum does not match")
+    try:
+        manifest = msgspec.convert(document["store"], Manifest)
+    except msgspec.ValidationError as error:
+        raise StoreError(f"{damaged}: {error}") from None
+    if manifest.book != book.SCHEME:
+        raise StoreError(f"'{store}' is partitioned by {manifest.book!r}. Upgrade raysample.")
+    for path in (PurePosixPath(file.path) for files in manifest.partitions for file in files):
+        if path.is_absolute() or ".." in path.parts:
+            raise StoreError(f"{damaged}: '{path}' lies outside the store")
+    return manifest
+
+
+def check_files(store: Location, files: tuple[File, ...], part: int) -> None:
+    """Refuse a partition with a missing or cut-off file."""
+    for file, info in zip(
+        files, store.filesystem.get_file_info([(store / f.path).path for f in files])
+    ):
+        if info.type != fs.FileType.File:
+            raise StoreError(f"Partition {part} of '{store}' is missing its file {file.path}")
+        if info.size != file.size:
+            raise StoreError(
+                f"Partition {part} of '{store}' is cut off or damaged: {file.path} has "
+                f"{info.size} bytes, not {file.size}"
+            )
+
+
+def verify_checksums(store: Location, manifest: Manifest) -> None:
+    """Read every file, and refuse the first whose content has changed."""
+    for part, files in enumerate(manifest.partitions):
+        check_files(store, files, part)
+        for file in files:
+            digest = xxhash.xxh3_64()
+            with store.filesystem.open_input_stream((store / file.path).path) as stream:
+                while chunk := stream.read(1 << 24):
+                    digest.update(chunk)
+            if digest.hexdigest() != file.checksum:
+                raise StoreError(
+                    f"Partition {part} of '{store}' is damaged: {file.path} fails its checksum"
+                )

@@ -1,0 +1,94 @@
+"""One partition's arrays, read through memory maps."""
+
+import contextlib
+import mmap
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from pyarrow import fs
+
+from raysample.kernels import book
+from raysample.kernels.jit import Array
+from raysample.store.location import Location
+from raysample.store.manifest import Manifest, check_files
+from raysample.store.schema import EdgeType, Schema
+
+
+@dataclass(frozen=True)
+class Partition:
+    """`docs/store.md` lists the arrays. A view adds `<edge type>/hidden`, one bit an edge."""
+
+    schema: Schema
+    index: int
+    parts: int
+    arrays: dict[str, Array]
+
+    def extended(self, arrays: dict[str, Array] | None) -> "Partition":
+        return replace(self, arrays=self.arrays | arrays) if arrays else self
+
+    def get(self, edge_type: EdgeType, name: str) -> Array | None:
+        return self.arrays.get(f"{edge_type.id}/{name}")
+
+    def hidden(self, edge_type: EdgeType) -> Array:
+        """Whether a view hides each edge, in column order."""
+        count, bits = len(self.arrays[f"{edge_type.id}/edges"]), self.get(edge_type, "hidden")
+        if bits is None:
+            return np.zeros(count, np.bool_)
+        return np.unpackbits(bits, count=count, bitorder="little").view(np.bool_)
+
+    def edge_list(self, edge_type: EdgeType, keep: Array) -> dict[str, Array]:
+        """`src`, `dst`, `id` and any `time` of the edges where `keep` is true."""
+        colptr, edges = (self.arrays[f"{edge_type.id}/{name}"] for name in ("colptr", "edges"))
+        columns = np.arange(len(colptr) - 1, dtype=colptr.dtype)
+        dst = np.repeat(book.ids_at(self.index, columns, self.parts), np.diff(colptr))
+        found = {"src": edges[:, 0], "dst": dst, "id": edges[:, 1]}
+        if (time := self.get(edge_type, "time")) is not None:
+            found["time"] = time
+        return {name: values[keep] for name, values in found.items()}
+
+
+def map_partition(store: Location, manifest: Manifest, index: int) -> Partition:
+    """Map a partition of a local store."""
+    check_files(store, manifest.partitions[index], index)
+    arrays = {}
+    for file in manifest.partitions[index]:
+        with Path((store / file.path).path).open("rb") as stream:
+            memory = mmap.mmap(stream.fileno(), file.size, access=mmap.ACCESS_READ)
+        with contextlib.suppress(AttributeError, OSError):  # only Linux has huge pages
+            memory.madvise(mmap.MADV_HUGEPAGE)
+        for name, entry in file.arrays.items():
+            content = np.frombuffer(memory, np.uint8, entry.size, entry.offset)
+            arrays[name] = content.view(entry.dtype).reshape(entry.shape)
+    return Partition(manifest.schema, index, len(manifest.partitions), arrays)
+
+
+def fetch_partition(store: Location, manifest: Manifest, index: int, folder: Location) -> None:
+    """Copy to a local folder those of a partition's files that it lacks."""
+    for file in manifest.partitions[index]:
+        if (target := Path((folder / file.path).path)).exists():
+            continue
+        check_files(store, (file,), index)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        fs.copy_files(
+            (store / file.path).path,
+            partial := f"{target}.partial",
+            source_filesystem=store.filesystem,
+            destination_filesystem=folder.filesystem,
+            chunk_size=1 << 24,
+        )
+        Path(partial).replace(target)
+
+
+def pack_values(values: pa.Array) -> Array:
+    """A column of Python values as the bytes of an Arrow stream."""
+    sink, batch = pa.BufferOutputStream(), pa.record_batch([values], ["values"])
+    with pa.ipc.new_stream(sink, batch.schema) as writer:
+        writer.write_batch(batch)
+    return np.frombuffer(sink.getvalue(), np.uint8)
+
+
+def unpack_values(content: Array) -> Any:
+    return pa.ipc.open_stream(pa.py_buffer(content)).read_next_batch().column(0)

@@ -1,0 +1,113 @@
+"""What a graph holds, whichever way it is partitioned."""
+
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+from msgspec import Struct
+
+TimeKind: TypeAlias = Literal["integer", "float", "datetime"]
+ARROW = "arrow"  # the dtype of a column of Python values, such as strings
+
+# The types of a homogeneous graph.
+NODE, RELATION = "node", "to"
+
+
+class Column(Struct, frozen=True, omit_defaults=True):
+    """An attribute with one row for each node or edge."""
+
+    dtype: str  # torch's name for it, or ARROW
+    shape: tuple[int, ...] = ()  # of one row
+    axis: int = 0  # where PyG keeps the rows: -1 for names like `edge_label_index`
+    labels: tuple[tuple[str, ...], ...] = ()  # the vocabulary of each code, if it holds codes
+    names: tuple[str, ...] = ()  # what each value in a row is, if it was built from a table
+
+
+class Table(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """The attributes of a node type, of an edge type, or of the graph itself."""
+
+    id: str  # starts the names of its arrays
+    count: int
+    columns: dict[str, Column] = {}
+    values: dict[str, Any] = {}  # attributes without rows: those that JSON can hold,
+    tensors: dict[str, Column] = {}  # and the others, which partition 0 holds whole
+    timed: bool = False
+
+    def column_array(self, name: str) -> str:
+        return f"{self.id}/columns/{name}"
+
+    def tensor_array(self, name: str) -> str:
+        return f"{self.id}/tensors/{name}"
+
+
+class NodeType(Table, frozen=True, kw_only=True):
+    key: str
+    key_column: Column | None = None  # users' keys, in id order; None if the ids are the keys
+
+
+class EdgeType(Table, frozen=True, kw_only=True):
+    """`timed` edges have their own time or their source's; `own_time` tells which."""
+
+    key: tuple[str, str, str]
+    own_time: bool = False
+    weighted: bool = False
+    mirrors: tuple[str, ...] = ()  # ids of the types that hold exactly these edges, reversed
+    max_degree: int = 0
+
+
+class Times(Struct, frozen=True):
+    attrs: tuple[str, ...]
+    kind: TimeKind
+    first: int = 0  # as keys: see `times.to_keys`
+    last: int = 0
+
+
+class Schema(Struct, frozen=True, kw_only=True):
+    heterogeneous: bool
+    node_types: tuple[NodeType, ...]
+    edge_types: tuple[EdgeType, ...]
+    graph: Table = Table(id="g", count=0)
+    times: Times | None = None
+    weight_attr: str | None = None
+    fingerprint: str = ""  # of the counts, edges, times and weights
+
+    @property
+    def tables(self) -> tuple[NodeType | EdgeType, ...]:
+        return self.node_types + self.edge_types
+
+    @property
+    def index_dtype(self) -> np.dtype[Any]:
+        """The type of ids and offsets."""
+        largest = max([table.count for table in self.tables], default=0)
+        return np.dtype(np.int32 if largest < 2**31 - 1 else np.int64)
+
+    def node_type(self, key: str | None) -> NodeType:
+        """The type of that name. None stands for the only one."""
+        for node_type in self.node_types:
+            if node_type.key == key or (key is None and len(self.node_types) == 1):
+                return node_type
+        known = [node_type.key for node_type in self.node_types]
+        raise ValueError(f"The node type must be one of {known} (got {key!r})")
+
+    def edge_type(self, key: Any) -> EdgeType:
+        """The type of that name, which may be shortened as in PyG. None stands for the only one."""
+        key = tuple(key) if isinstance(key, list) else key
+        found = [t for t in self.edge_types if key in (None, t.key, t.key[1], t.key[::2])]
+        if len(found) != 1:
+            known = [edge_type.key for edge_type in self.edge_types]
+            raise ValueError(f"The edge type must be one of {known} (got {key!r})")
+        return found[0]
+
+    def ends(self, edge_key: tuple[str, str, str]) -> tuple[NodeType, NodeType]:
+        return self.node_type(edge_key[0]), self.node_type(edge_key[2])
+
+    def reverses(self, edge_key: tuple[str, str, str]) -> list[EdgeType]:
+        """The types in which an edge of this type may stand reversed."""
+        src, relation, dst = edge_key
+        mirrors = [id_ for t in self.edge_types if t.key == edge_key for id_ in t.mirrors]
+        names = (f"rev_{relation}", relation[4:] if relation.startswith("rev_") else None)
+        return [
+            t
+            for t in self.edge_types
+            if t.key[::2] == (dst, src)
+            and (t.key == edge_key or t.key[1] in names or t.id in mirrors)
+        ]
