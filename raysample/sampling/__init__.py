@@ -1,0 +1,1 @@
+"""Which seeds, hops and negatives a batch holds, all in NumPy."""

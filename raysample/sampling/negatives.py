@@ -1,0 +1,180 @@
+"""Negative pairs that really are negative.
+
+A slot draws candidates, in growing rounds, until one passes the check. The few slots that are
+left put every candidate through the same check, and draw among those that pass.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from raysample.kernels import book, pairs, random
+from raysample.kernels.jit import Array
+from raysample.kernels.ragged import offsets
+from raysample.sampling.candidates import Candidates, Pools
+from raysample.sampling.partitions import LocalPartitions, Partitions
+from raysample.store import times
+from raysample.store.schema import EdgeType
+
+_ROUNDS = (1, 3, 12, 48, 192)  # candidates that a slot draws in each
+_AT_ONCE = 1 << 20  # pairs checked in one call
+# A slot with more possible pairs than this keeps its last source, and lists only destinations.
+_MOST_PAIRS = 1 << 24
+
+
+class Links(NamedTuple):
+    src: Array
+    dst: Array  # -1 where a source has no positive
+    times: Array | None
+
+    def take(self, entries: Array) -> "Links":
+        return Links(*(None if array is None else array[entries] for array in self))  # type: ignore[arg-type]
+
+
+def pair_codes(src: Array, dst: Array, num_dst: int) -> Array:
+    return src.astype(np.int64) * num_dst + dst
+
+
+@dataclass(frozen=True)
+class Negatives:
+    edge_type: EdgeType | None  # None if the graph lacks the labels' type
+    one_node_type: bool
+    sources: Candidates | None  # None: a negative keeps its positive's source
+    destinations: Candidates
+    positives: Array | None = None  # sorted `pair_codes` that are never negatives
+
+    def draw(
+        self, partitions: Partitions, links: Links, owners: Array, keys: Array
+    ) -> tuple[Array, Array, Array]:
+        """A pair for each slot, which stands beside the positive `links[owners[slot]]`.
+
+        Returns the sources, the destinations, and whether each is a negative. Where none exists,
+        the slot repeats its positive.
+        """
+        return _Search(self, partitions, links, owners, keys).run()
+
+    def allowed(self, partitions: Partitions, links: Links) -> Array:
+        """The check, but for the positive beside each pair."""
+        ok = links.src != links.dst if self.one_node_type else np.ones(len(links.src), np.bool_)
+        if self.positives is not None and len(self.positives):
+            codes = pair_codes(links.src, links.dst, self.destinations.count)
+            ok &= self.positives.take(np.searchsorted(self.positives, codes), mode="clip") != codes
+        if self.edge_type is not None:
+            src, dst = (ends.astype(partitions.schema.index_dtype) for ends in links[:2])
+            latest = None
+            if links.times is not None and self.edge_type.timed and partitions.schema.times:
+                latest = times.latest_key(links.times, partitions.schema.times.kind, strict=False)
+            shares = book.split(dst, partitions.parts)
+            questions = {
+                part: (
+                    self.edge_type.id,
+                    src[own],
+                    dst[own],
+                    None if latest is None else latest[own],
+                )
+                for part, own in shares.items()
+            }
+            for part, linked in partitions.ask(_are_linked, questions).items():
+                ok[shares[part]] &= ~linked
+        return ok
+
+
+def _are_linked(
+    local: LocalPartitions, edge_type: str, src: Array, dst: Array, latest: Array | None
+) -> Array:
+    columns, linked = local.columns(edge_type), np.empty(len(src), np.bool_)
+    pairs.are_linked(columns.table, columns.spans(dst, latest), src, linked)
+    return linked
+
+
+class _Search:
+    def __init__(
+        self, rules: Negatives, partitions: Partitions, links: Links, owners: Array, keys: Array
+    ) -> None:
+        self.rules, self.partitions, self.keys = rules, partitions, keys
+        self.beside = links.take(owners)
+        self.src, self.dst = self.beside.src.copy(), self.beside.dst.copy()
+        self.found = np.zeros(len(keys), np.bool_)
+        self.last_source = self.beside.src.astype(np.int64)
+        self.dst_pools = rules.destinations.pools(partitions, links.dst, links.times).take(owners)
+        self.src_pools: Pools | None = None
+        self.num_dst, self.num_src = self.dst_pools.counts.sum(1), np.ones(len(keys), np.int64)
+        if rules.sources:
+            self.src_pools = rules.sources.pools(partitions, links.src, links.times).take(owners)
+            self.num_src = self.src_pools.counts.sum(1)
+
+    def run(self) -> tuple[Array, Array, Array]:
+        space, drawn = self.num_src * self.num_dst.astype(np.float64), 0
+        for count in _ROUNDS:
+            slots = np.flatnonzero(~self.found & (space > drawn // 4))
+            for start in range(0, len(slots), _AT_ONCE // count):
+                self._try(slots[start : start + _AT_ONCE // count], drawn, count)
+            drawn += count
+        if len(slots := np.flatnonzero(~self.found & (space > 0))):
+            self._list_all(slots, space[slots] <= _MOST_PAIRS)
+        return self.src, self.dst, self.found
+
+    def _try(self, slots: Array, first: int, count: int) -> None:
+        tries, rules = np.repeat(slots, count), self.rules
+        fractions = random.fractions(self.keys[slots], 2 * first, 2 * count)
+        beside = self.beside.take(tries)
+        src = beside.src
+        dst = rules.destinations.draw(self.partitions, self.dst_pools.take(tries), fractions[::2])
+        if rules.sources and self.src_pools:
+            src = rules.sources.draw(self.partitions, self.src_pools.take(tries), fractions[1::2])
+            self.last_source[slots] = src[::count]
+        ok = rules.allowed(self.partitions, Links(src, dst, beside.times))
+        ok &= (src != beside.src) | (dst != beside.dst)
+        best = np.arange(len(slots)) * count + ok.reshape(-1, count).argmax(1)
+        best = best[ok[best]]
+        self._fill(tries[best], src[best], dst[best])
+
+    def _fill(self, slots: Array, src: Array, dst: Array) -> None:
+        self.src[slots], self.dst[slots], self.found[slots] = src, dst, True
+
+    def _list_all(self, slots: Array, small: Array) -> None:
+        """Slots with the same candidates are one case, whose pairs are checked once."""
+        free = small & (self.src_pools is not None)
+        traits = [np.where(free, -1, self.last_source[slots]), self.dst_pools.from_back[slots]]
+        if self.src_pools:
+            traits.append(self.src_pools.from_back[slots])
+        if self.beside.times is not None:
+            traits.append(self.beside.times[slots].view(np.int64))
+        _, examples, case_of = np.unique(np.stack(traits, 1), True, True, axis=0)
+        ptr = offsets((np.where(free, self.num_src[slots], 1) * self.num_dst[slots])[examples])
+        passed = [
+            self._passing(slots[examples], free[examples], ptr, start)
+            for start in range(0, ptr[-1], _AT_ONCE)
+        ]
+        cases, src, dst, weights = (np.concatenate(column) for column in zip(*passed))
+        bounds = np.searchsorted(cases, np.arange(len(examples) + 1))
+        fractions = random.fractions(self.keys[slots], -2, 1)
+        for slot, case, fraction in zip(slots, case_of.ravel(), fractions):
+            own = slice(bounds[case], bounds[case + 1])
+            other = (src[own] != self.beside.src[slot]) | (dst[own] != self.beside.dst[slot])
+            if (choices := own.start + np.flatnonzero(other)).size:
+                sums = np.cumsum(weights[choices])
+                pick = choices[np.searchsorted(sums[:-1], fraction * sums[-1], "right")]
+                self._fill(slot, src[pick], dst[pick])
+
+    def _passing(self, examples: Array, free: Array, ptr: Array, start: int) -> tuple[Array, ...]:
+        """The case, ends and weight of each pair that passes, among the cases' pairs from `start`."""
+        numbers = np.arange(start, min(start + _AT_ONCE, ptr[-1]))
+        cases = np.searchsorted(ptr, numbers, "right") - 1
+        slots, rules = examples[cases], self.rules
+        src_numbers, dst_numbers = np.divmod(numbers - ptr[cases], self.num_dst[slots])
+        dst, weights = rules.destinations.member(
+            self.partitions, self.dst_pools.take(slots), dst_numbers
+        )
+        src = self.last_source[slots]
+        if rules.sources and self.src_pools:
+            listed, by = rules.sources.member(
+                self.partitions, self.src_pools.take(slots), src_numbers
+            )
+            src, weights = (
+                np.where(free[cases], listed, src),
+                weights * np.where(free[cases], by, 1),
+            )
+        ok = rules.allowed(self.partitions, Links(src, dst, self.beside.take(slots).times))
+        return cases[ok], src[ok], dst[ok], weights[ok]

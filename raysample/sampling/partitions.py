@@ -1,0 +1,178 @@
+"""All partitions of a graph behind one interface, and its form within one process."""
+
+import tempfile
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Protocol, Self
+
+import numpy as np
+
+from raysample.kernels import book, buffers
+from raysample.kernels.jit import Array
+from raysample.sampling.draws import Columns, Drawn, Query
+from raysample.sampling.rows import Rows, Shards, Wanted
+from raysample.store.location import Location
+from raysample.store.manifest import Manifest
+from raysample.store.partition import Partition, fetch_partition, map_partition
+from raysample.store.schema import ARROW, Column, Schema
+
+KERNELS = ("numba", "pyg-lib")
+
+
+class Partitions(Protocol):
+    """The partitions, here or behind actors. Each method makes at most one call to each."""
+
+    schema: Schema
+    parts: int
+    kernel: str
+    is_served: bool
+
+    def draw(self, queries: Sequence[Query]) -> list[Drawn]:
+        """Sample one hop."""
+
+    def fetch(self, wanted: Sequence[Wanted]) -> list[Rows]:
+        """Bring attribute rows within reach."""
+
+    def ask(self, function: Callable[..., Any], arguments: Mapping[int, tuple]) -> dict[int, Any]:
+        """Run `function(local, *arguments[p])` where partition `p` is; `local` holds only `p`."""
+
+    def share(self, value: Any) -> Any:
+        """A handle on a large value, to stand in its place among the arguments of `ask`."""
+
+    def extended(self, arrays: Sequence[dict[str, Array]]) -> "Partitions":
+        """The same partitions with further arrays for each, in place of any earlier ones."""
+
+    def close(self) -> None: ...
+
+
+class LocalPartitions:
+    """Partitions in this process's memory: all of them, or the one that an actor holds."""
+
+    is_served = False
+
+    def __init__(self, held: Sequence[Partition], kernel: str = "numba") -> None:
+        self.schema, self.parts, self.kernel = held[0].schema, held[0].parts, kernel
+        self._held, self._extra = held, [dict[str, Array]() for _ in held]
+        self._store: tuple[Any, ...] | None = None  # the arguments of `open`
+        self._temporary: tempfile.TemporaryDirectory[str] | None = None
+        self._pool = buffers.keep()
+        self._forget()
+
+    def _forget(self) -> None:
+        self._columns: dict[str, Columns] = {}
+        self._shards: dict[str, Shards] = {}
+        self._alone: dict[int, LocalPartitions] = {}
+        self._tensors: dict[Any, Any] = {}  # pyg-lib's copy of the edges
+
+    @classmethod
+    def open(
+        cls,
+        store: Location,
+        manifest: Manifest,
+        indices: Sequence[int],
+        kernel: str = "numba",
+        copy: Location | None = None,
+    ) -> Self:
+        """Map some partitions. Those of a remote store are first copied to local disk: to the
+        folder `copy`, or to one that lasts as long as the partitions."""
+        temporary = None
+        if not store.is_local:
+            if copy is None or not copy.children():
+                temporary = tempfile.TemporaryDirectory(prefix="raysample-")
+                copy = Location.of(temporary.name)
+            for index in indices:
+                fetch_partition(store, manifest, index, copy)
+        opened = cls([map_partition(copy or store, manifest, index) for index in indices], kernel)
+        opened._store, opened._temporary = (store, manifest, indices, kernel, copy), temporary
+        return opened
+
+    @property
+    def held(self) -> list[Partition]:
+        if not self._held:
+            raise ValueError("The graph is closed")
+        return [partition.extended(extra) for partition, extra in zip(self._held, self._extra)]
+
+    @property
+    def only(self) -> Partition:
+        """The partition that `ask` addressed."""
+        (partition,) = self.held
+        return partition
+
+    def columns(self, edge_type_id: str) -> Columns:
+        if (found := self._columns.get(edge_type_id)) is None:
+            edge_type = next(t for t in self.schema.edge_types if t.id == edge_type_id)
+            found = self._columns[edge_type_id] = Columns(self.held, edge_type)
+        return found
+
+    def shards(self, name: str, packed: bool) -> Shards:
+        if (found := self._shards.get(name)) is None:
+            pieces = {partition.index: partition.arrays[name] for partition in self.held}
+            found = self._shards[name] = Shards([pieces.get(p) for p in range(self.parts)], packed)
+        return found
+
+    def draw(self, queries: Sequence[Query]) -> list[Drawn]:
+        if self.kernel == "pyg-lib":
+            from raysample.sampling import pyg_lib
+
+            return pyg_lib.draw(self.held, self._tensors, queries)
+        return [self.columns(query.edge_type).draw(query) for query in queries]
+
+    def fetch(self, wanted: Sequence[Wanted]) -> list[Rows]:
+        return [
+            Rows({name: self.shards(name, packed) for name, packed in one.arrays.items()}, one.ids)
+            for one in wanted
+        ]
+
+    def ask(self, function: Callable[..., Any], arguments: Mapping[int, tuple]) -> dict[int, Any]:
+        if not self._alone:
+            self._alone = {p.index: LocalPartitions([p], self.kernel) for p in self.held}
+        return {part: function(self._alone[part], *own) for part, own in arguments.items()}
+
+    def share(self, value: Any) -> Any:
+        return value
+
+    def extended(self, arrays: Sequence[dict[str, Array]]) -> "LocalPartitions":
+        other = object.__new__(LocalPartitions)
+        other.__dict__ = self.__dict__ | {"_extra": list(arrays)}
+        other._forget()
+        return other
+
+    def close(self) -> None:
+        self._held, self._temporary = [], None
+        self._forget()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A store travels as its path. Addresses mean nothing elsewhere, so no cache travels."""
+        held = () if self._store and self.held else self._held
+        return _restore, (self._store, held, self.kernel, self._extra)
+
+
+def _restore(
+    store: Any, held: Sequence[Partition], kernel: str, extra: list[dict[str, Array]]
+) -> LocalPartitions:
+    return (LocalPartitions.open(*store) if store else LocalPartitions(held, kernel)).extended(
+        extra
+    )
+
+
+def ask_all(partitions: Partitions, function: Callable[..., Any], *arguments: Any) -> list[Any]:
+    """Put the same question to every partition."""
+    return list(
+        partitions.ask(function, dict.fromkeys(range(partitions.parts), arguments)).values()
+    )
+
+
+def read_rows(partitions: Partitions, array: str, ids: Array, column: Column | None = None) -> Any:
+    """Rows `ids` of one array."""
+    wanted = Wanted(array.split("/")[0], {array: bool(column and column.dtype == ARROW)}, ids)
+    (rows,) = partitions.fetch([wanted])
+    return rows.shards[array].take(rows.ids)
+
+
+def _true_rows(local: LocalPartitions, array: str) -> Array:
+    partition = local.only
+    return book.ids_at(partition.index, np.flatnonzero(partition.arrays[array]), partition.parts)
+
+
+def ids_where(partitions: Partitions, array: str) -> Array:
+    """The ids at which a boolean array is true, in order."""
+    return np.sort(np.concatenate(ask_all(partitions, _true_rows, array)), kind="stable")

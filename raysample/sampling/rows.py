@@ -1,0 +1,61 @@
+"""Attribute rows that are within this process's reach, ready to be copied into batches."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from raysample.kernels import book, buffers
+from raysample.kernels.gather import gather
+from raysample.kernels.jit import Array
+from raysample.store.partition import unpack_values
+
+Allocate = Callable[[tuple[int, ...], Any], Array]
+
+
+class Wanted(NamedTuple):
+    """Rows `ids` of some arrays of one table."""
+
+    table: str
+    arrays: dict[str, bool]  # whether each holds packed Python values
+    ids: Array
+
+
+class Shards:
+    """One array's pieces, split by the partition book. A piece that no id needs may be None."""
+
+    def __init__(self, pieces: Sequence[Array | None], packed: bool) -> None:
+        self._packed = packed
+        self._pieces: list[Any] = [
+            unpack_values(piece) if packed and piece is not None else piece for piece in pieces
+        ]
+        self._addresses = np.array([0 if p is None else p.ctypes.data for p in pieces], np.int64)
+        like = next(piece for piece in pieces if piece is not None)
+        self._shape, self._dtype = like.shape[1:], like.dtype
+        self._width = math.prod(self._shape) * like.itemsize
+
+    def take(self, ids: Array, allocate: Allocate = buffers.empty) -> Any:
+        """The rows, as an array or, for Python values, a list."""
+        if self._packed:
+            return self.take_arrow(ids).to_pylist()
+        out = allocate((len(ids), *self._shape), self._dtype)
+        gather(self._addresses, ids, self._width, out.ctypes.data)
+        return out
+
+    def take_arrow(self, ids: Array) -> pa.Array:
+        """The rows of a column of Python values."""
+        parts = len(self._pieces)
+        shares = book.split(ids, parts)
+        if not shares:
+            return next(piece for piece in self._pieces if piece is not None)[:0]
+        found = [self._pieces[p].take(book.rows_of(ids[own], parts)) for p, own in shares.items()]
+        return pa.concat_arrays(found).take(np.argsort(np.concatenate(list(shares.values()))))
+
+
+class Rows(NamedTuple):
+    """The answer to a `Wanted`: its `i`-th row is `shards[array].take(ids[i:i + 1])`."""
+
+    shards: dict[str, Shards]
+    ids: Array
