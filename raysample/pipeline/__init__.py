@@ -1,0 +1,1 @@
+"""Samples as Arrow rows through Ray Data."""

@@ -1,0 +1,133 @@
+"""Blocks of steps through Ray Data.
+
+A ticket is a table of steps whose first column is the epoch. One Ray Data task turns one ticket
+into one block, which has a row for each step.
+"""
+
+import uuid
+from collections.abc import Callable, Generator, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import ray
+from ray.data import Dataset, Datasource, ExecutionResources, ReadTask, TaskPoolStrategy
+from ray.data.block import BlockMetadata
+
+from raysample.kernels import buffers
+from raysample.kernels.jit import Array
+from raysample.serving import cluster
+
+_MOST_TASKS = 8  # at once; each also keeps every partition's actor busy
+_WORKER_POOL: list[buffers.Pool] = []
+
+
+@dataclass(frozen=True)
+class Stage:
+    """What the tasks run, and what a block of its output is like."""
+
+    make_rows: Callable[[Array], pa.Table]
+    schema: pa.Schema
+    row_bytes: int
+    on_this_node: bool  # it reads files that other nodes may not have
+
+
+@ray.remote(num_cpus=0)
+class _PassCounter:
+    """Numbers the passes over a dataset. A retry names the same pass, and gets the same answer."""
+
+    def __init__(self) -> None:
+        self._numbers: dict[str, int] = {}
+
+    def number(self, name: str) -> int:
+        return self._numbers.setdefault(name, len(self._numbers))
+
+
+def _read(shared: list[Any], ticket: Array, counter: Any, pass_name: str) -> Iterator[pa.Table]:
+    _WORKER_POOL[:] = [buffers.keep()]  # so that the next task reuses this one's buffers
+    if counter is not None:
+        ticket = ticket.copy()
+        ticket[:, 0] += ray.get(counter.number.remote(pass_name))
+    yield ray.get(shared[0])(ticket)
+
+
+class _Samples(Datasource):
+    def __init__(self, stage: Stage, shared: Any, tickets: Sequence[Array], counter: Any) -> None:
+        super().__init__()
+        self._schema, self._row_bytes = stage.schema, stage.row_bytes
+        self._shared, self._tickets, self._counter = shared, tickets, counter
+
+    def estimate_inmemory_data_size(self) -> None:
+        return None  # with a size, Ray would cut large blocks up again
+
+    def get_read_tasks(self, parallelism: int, *args: Any, **kwargs: Any) -> list[ReadTask]:
+        # Ray asks several times for each pass, but runs the tasks of one answer only.
+        name, tasks = uuid.uuid4().hex, []
+        for ticket in self._tickets:
+            read = partial(_read, [self._shared], ticket, self._counter, name)
+            read.__name__ = "sample"  # type: ignore[attr-defined]
+            size = BlockMetadata(len(ticket), len(ticket) * self._row_bytes, None, None)
+            tasks.append(ReadTask(read, size, self._schema))
+        return tasks
+
+
+def _concurrency() -> int:
+    return int(np.clip(ray.cluster_resources().get("CPU", 1), 2, _MOST_TASKS))
+
+
+def dataset(stage: Stage, tickets: Sequence[Array], fresh_epochs: bool = False) -> Dataset:
+    """The tickets' rows, in order. With `fresh_epochs`, each pass moves them one epoch on."""
+    cluster.connect()
+    counter = _PassCounter.remote() if fresh_epochs else None  # type: ignore[attr-defined]
+    here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
+    tasks = max(min(_concurrency(), len(tickets)), 1)
+    rows = ray.data.read_datasource(
+        _Samples(stage, ray.put(stage.make_rows), tickets, counter),
+        override_num_blocks=max(len(tickets), 1),
+        num_cpus=0,  # trainers may hold every CPU
+        compute=TaskPoolStrategy(tasks),  # uncapped, Ray would start workers without end
+        label_selector=here if stage.on_this_node else None,
+    )
+    block_bytes = max(map(len, tickets), default=1) * stage.row_bytes
+    context = rows.context
+    context.execution_options.preserve_order = True
+    context.execution_options.resource_limits = ExecutionResources.for_limits(
+        object_store_memory=(2 * tasks + 2) * block_bytes
+    )
+    context.target_max_block_size = None
+    context.execution_no_progress_timeout_s = -1  # a trainer may pause for any time
+    return rows
+
+
+def tables(rows: Any) -> Iterator[pa.Table]:
+    """The blocks of a `Dataset` or `DataIterator`."""
+    return iter(rows.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0))
+
+
+class Stream:
+    """One pipeline that runs on across epoch ends, so that short epochs start it only once."""
+
+    def __init__(self, stage: Stage, runs: Iterator[list[Array]]) -> None:
+        """`runs` gives the tickets of one Ray Data execution after another."""
+        self._tables = _run(stage, runs)
+        self._left: pa.Table | None = None
+
+    def take(self, count: int) -> Iterator[pa.Table]:
+        """The next `count` rows."""
+        while count:
+            table = self._left or next(self._tables)
+            self._left, own = table.slice(min(count, len(table))), table.slice(0, count)
+            count -= len(own)
+            yield own
+
+    def close(self) -> None:
+        self._tables.close()
+
+
+def _run(stage: Stage, runs: Iterator[list[Array]]) -> Generator[pa.Table, None, None]:
+    for tickets in runs:
+        rows = dataset(stage, tickets)
+        rows.context.enable_progress_bars = rows.context.print_on_execution_start = False
+        yield from tables(rows)

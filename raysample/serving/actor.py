@@ -1,0 +1,66 @@
+"""The actor that serves one partition."""
+
+import shutil
+import tempfile
+import threading
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import ray
+
+from raysample.kernels.jit import Array
+from raysample.sampling.partitions import LocalPartitions
+from raysample.store.location import Location
+from raysample.store.manifest import Manifest, StoreError
+from raysample.store.partition import fetch_partition
+
+
+class Home(NamedTuple):
+    """Where an actor runs, and the folder from which other processes there can map its files."""
+
+    node_id: str
+    folder: Location
+    files: tuple[str, ...]
+
+
+@ray.remote(num_cpus=0, max_restarts=-1, max_concurrency=4)  # trainers may hold every CPU
+class PartitionActor:
+    """A shell around the same `LocalPartitions` that `open_graph` uses. It has no state that the
+    store does not hold, so a restart loses nothing."""
+
+    def __init__(self, store: Location, manifest: Manifest, index: int, kernel: str) -> None:
+        self._store, self._manifest, self._index, self._kernel = store, manifest, index, kernel
+        own = f"raysample-{ray.get_runtime_context().get_actor_id()}"  # the same after a restart
+        self._folder = store if store.is_local else Location.of(tempfile.gettempdir()) / own
+        self._lock = threading.Lock()
+        self._local: LocalPartitions | None = None
+
+    def _loaded(self) -> LocalPartitions:
+        """Loading waits for the first call, whose caller then sees why it failed."""
+        with self._lock:
+            if self._local is None:
+                try:
+                    fetch_partition(self._store, self._manifest, self._index, self._folder)
+                except OSError as error:
+                    message = f"Partition {self._index} of '{self._store}' cannot be read: {error}"
+                    raise StoreError(message) from None
+                self._local = LocalPartitions.open(
+                    self._folder, self._manifest, [self._index], self._kernel
+                )
+            return self._local
+
+    def home(self) -> Home:
+        self._loaded()
+        files = tuple(file.path for file in self._manifest.partitions[self._index])
+        return Home(ray.get_runtime_context().get_node_id(), self._folder, files)
+
+    def run(self, function: Callable[..., Any], extra: dict[str, Array] | None, *args: Any) -> Any:
+        local = self._loaded()
+        return function(local.extended([extra]) if extra else local, *args)
+
+    def remove_copy(self) -> None:
+        if not self._store.is_local:
+            shutil.rmtree(self._folder.path, ignore_errors=True)
+
+    def __ray_shutdown__(self) -> None:
+        self.remove_copy()

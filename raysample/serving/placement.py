@@ -1,0 +1,49 @@
+"""Which Ray node holds each copy of each partition."""
+
+import ray
+from pyarrow import fs
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from raysample.store.location import Location
+from raysample.store.manifest import Manifest
+
+
+def place(sizes: list[int], room: dict[str, float], replicas: int) -> list[list[str]]:
+    """For each partition its nodes: largest first, each onto the node that it fills least."""
+    if replicas > len(room):
+        raise ValueError(
+            f"'replicas' is {replicas}, but only {len(room)} of the cluster's nodes can serve this store"
+        )
+    used = dict.fromkeys(room, 0)
+    placed: list[list[str]] = [[] for _ in sizes]
+    for part in sorted(range(len(sizes)), key=lambda part: -sizes[part]):
+        size = sizes[part]
+        fitting = [node for node in room if used[node] + size <= room[node]]
+        if len(fitting) < replicas:
+            raise ValueError(
+                f"Partition {part} ({size / 1e9:.3g} GB) does not fit: {replicas} x "
+                f"{sum(sizes) / 1e9:.3g} GB must go on {len(room)} node(s) with "
+                f"{sum(room.values()) / 1e9:.3g} GB of memory free. Add nodes, or write the store "
+                "with more partitions; open_graph needs no such room."
+            )
+        placed[part] = sorted(fitting, key=lambda node: (used[node] + size) / room[node])[:replicas]
+        for node in placed[part]:
+            used[node] += size
+    return placed
+
+
+@ray.remote(num_cpus=0)
+def _exists(location: Location) -> bool:
+    return bool(location.info().type == fs.FileType.File)
+
+
+def free_memory(store: Location, manifest: Manifest) -> dict[str, float]:
+    """The unreserved memory of each node that can read the store."""
+    nodes = [node["NodeID"] for node in ray.nodes() if node["Alive"]]
+    if store.is_local and len(nodes) > 1:  # a path may be on one machine's disk alone
+        probe = store / manifest.partitions[0][0].path
+        strategies = [NodeAffinitySchedulingStrategy(node, soft=False) for node in nodes]
+        sees = ray.get([_exists.options(scheduling_strategy=s).remote(probe) for s in strategies])
+        nodes = [node for node, seen in zip(nodes, sees) if seen]
+    free = ray._private.state.available_resources_per_node()
+    return {node: free.get(node, {}).get("memory", 0.0) for node in nodes}
