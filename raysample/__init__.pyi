@@ -7,6 +7,8 @@ from .graph.graph import Graph as Graph
 from .graph.stores import open_graph as open_graph
 from .graph.stores import serve_graph as serve_graph
 from .graph.stores import write_graph as write_graph
+from .ingest.options import build_graph as build_graph
+from .ingest.rows import InputError as InputError
 from .loaders.link import LinkNeighborLoader as LinkNeighborLoader
 from .loaders.node import NeighborLoader as NeighborLoader
 from .loaders.sampler import NeighborSampler as NeighborSampler

@@ -22,6 +22,13 @@ _PRIVATE = {
 }
 
 
+def is_running() -> bool:
+    """Whether there is a cluster to join."""
+    if "RAY_ADDRESS" in os.environ:
+        return bool(ray.is_initialized() or os.environ["RAY_ADDRESS"] != "local")
+    return bool(ray.is_initialized() or services.canonicalize_bootstrap_address(None))
+
+
 def connect(**local_options: Any) -> None:
     """Join the cluster that `ray.init()` would, or start a Ray that listens on loopback only.
 
@@ -29,9 +36,7 @@ def connect(**local_options: Any) -> None:
     """
     if ray.is_initialized():
         return
-    if os.environ.get("RAY_ADDRESS", "local") != "local" or (
-        "RAY_ADDRESS" not in os.environ and services.canonicalize_bootstrap_address(None)
-    ):
+    if is_running():
         ray.init()
         return
     start_head = services.start_api_server

@@ -37,13 +37,17 @@ def _exists(location: Location) -> bool:
     return bool(location.info().type == fs.FileType.File)
 
 
+def nodes_that_see(file: Location) -> list[str]:
+    nodes = [node["NodeID"] for node in ray.nodes() if node["Alive"]]
+    if file.is_local and len(nodes) > 1:  # a path may be on one machine's disk alone
+        strategies = [NodeAffinitySchedulingStrategy(node, soft=False) for node in nodes]
+        sees = ray.get([_exists.options(scheduling_strategy=s).remote(file) for s in strategies])
+        nodes = [node for node, seen in zip(nodes, sees) if seen]
+    return nodes
+
+
 def free_memory(store: Location, manifest: Manifest) -> dict[str, float]:
     """The unreserved memory of each node that can read the store."""
-    nodes = [node["NodeID"] for node in ray.nodes() if node["Alive"]]
-    if store.is_local and len(nodes) > 1:  # a path may be on one machine's disk alone
-        probe = store / manifest.partitions[0][0].path
-        strategies = [NodeAffinitySchedulingStrategy(node, soft=False) for node in nodes]
-        sees = ray.get([_exists.options(scheduling_strategy=s).remote(probe) for s in strategies])
-        nodes = [node for node, seen in zip(nodes, sees) if seen]
+    nodes = nodes_that_see(store / manifest.partitions[0][0].path)
     free = ray._private.state.available_resources_per_node()
     return {node: free.get(node, {}).get("memory", 0.0) for node in nodes}

@@ -61,6 +61,24 @@ class Times(Struct, frozen=True):
     last: int = 0
 
 
+class Remark(Struct, frozen=True):
+    """Something that a user should know about `count` rows or values of an input."""
+
+    text: str
+    count: int
+    example: str
+    skipped: bool = False
+
+
+class Origin(Struct, frozen=True):
+    """The input that a table was built from."""
+
+    table: str  # its id
+    source: str
+    columns: dict[str, tuple[str, ...]]  # those taken, by their role
+    remarks: tuple[Remark, ...] = ()
+
+
 class Schema(Struct, frozen=True, kw_only=True):
     heterogeneous: bool
     node_types: tuple[NodeType, ...]
@@ -69,6 +87,7 @@ class Schema(Struct, frozen=True, kw_only=True):
     times: Times | None = None
     weight_attr: str | None = None
     fingerprint: str = ""  # of the counts, edges, times and weights
+    origins: tuple[Origin, ...] = ()
 
     @property
     def tables(self) -> tuple[NodeType | EdgeType, ...]:
@@ -96,6 +115,12 @@ class Schema(Struct, frozen=True, kw_only=True):
             known = [edge_type.key for edge_type in self.edge_types]
             raise ValueError(f"The edge type must be one of {known} (got {key!r})")
         return found[0]
+
+    def table(self, key: Any) -> NodeType | EdgeType:
+        """The node or edge type of that name."""
+        is_node = isinstance(key, str) and all(t.key[1] != key for t in self.edge_types)
+        is_node |= any(node_type.key == key for node_type in self.node_types)
+        return self.node_type(key) if is_node else self.edge_type(key)
 
     def ends(self, edge_key: tuple[str, str, str]) -> tuple[NodeType, NodeType]:
         return self.node_type(edge_key[0]), self.node_type(edge_key[2])

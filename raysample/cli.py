@@ -1,0 +1,149 @@
+"""The commands `raysample build` and `raysample info`."""
+
+import json
+import signal
+import sys
+from importlib import metadata
+from typing import Annotated, Any
+
+import typer
+
+app = typer.Typer(
+    help="Build and describe the graph stores that raysample samples from.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+)
+_INPUT, _EDGES, _NODES = "Input (give one)", "Edge columns", "Node table"
+_TEXT, _BUILD = "Text files (detected unless given)", "The build"
+
+
+def _option(panel: str, metavar: str | None, text: str, *flags: str) -> Any:
+    return typer.Option(*flags, metavar=metavar, help=text, rich_help_panel=panel)
+
+
+def _print(summary: dict[str, Any], as_json: bool) -> None:
+    from raysample.ingest.summary import as_text
+
+    typer.echo(json.dumps(summary) if as_json else as_text(summary))
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        typer.echo(metadata.version("raysample"))
+        raise typer.Exit
+
+
+@app.callback()
+def _common(
+    version: Annotated[
+        bool, typer.Option("--version", help="Show the version.", callback=_show_version)
+    ] = False,
+) -> None:
+    pass
+
+
+Text = str | None
+Several = list[str] | None
+Json = Annotated[bool, typer.Option("--json", help="Print the summary as JSON.")]
+
+
+@app.command(no_args_is_help=True)
+def build(
+    out: Annotated[str, typer.Argument(help="The store to write: a folder, or a URI (s3://...).")],
+    edges: Annotated[
+        Several, _option(_INPUT, "PATH", "Edge list: text, Parquet, Matrix Market, or a folder.")
+    ] = None,
+    triples: Annotated[
+        Text, _option(_INPUT, "DIR", "Folder of train, valid, test triples.")
+    ] = None,
+    config: Annotated[Text, _option(_INPUT, "FILE", "TOML file that lists several tables.")] = None,
+    src: Annotated[Text, _option(_EDGES, "COLUMN", "Source; by default column 1.")] = None,
+    dst: Annotated[Text, _option(_EDGES, "COLUMN", "Destination; by default column 2.")] = None,
+    time: Annotated[Text, _option(_EDGES, "COLUMN", "Time: numbers or dates.")] = None,
+    weight: Annotated[Text, _option(_EDGES, "COLUMN", "Sampling weight: edge_weight.")] = None,
+    relation: Annotated[Text, _option(_EDGES, "COLUMN", "Relation, as codes: edge_type.")] = None,
+    edge_attr: Annotated[Several, _option(_EDGES, "COLUMNS", "Numbers: edge_attr.")] = None,
+    edge_split: Annotated[Text, _option(_EDGES, "COLUMN", "train, val or test: masks.")] = None,
+    undirected: Annotated[
+        bool, _option(_EDGES, None, "Add the reverse of each edge.", "--undirected")
+    ] = False,
+    src_type: Annotated[Text, _option(_EDGES, "NAME", "Node type of the sources.")] = None,
+    dst_type: Annotated[Text, _option(_EDGES, "NAME", "Node type of the destinations.")] = None,
+    edge_name: Annotated[Text, _option(_EDGES, "NAME", "The edge type's name; else 'to'.")] = None,
+    nodes: Annotated[Several, _option(_NODES, "PATH", "Table with a row for each node.")] = None,
+    node_type: Annotated[Text, _option(_NODES, "NAME", "Which of two types it describes.")] = None,
+    key: Annotated[Text, _option(_NODES, "COLUMN", "Key; by default 'id', else column 1.")] = None,
+    x: Annotated[
+        Several, _option(_NODES, "COLUMNS", "Numbers, as a,b or 2-9 or 'f_*'; or a .npy file: x.")
+    ] = None,
+    categories: Annotated[Several, _option(_NODES, "COLUMNS", "Words, as codes: x_cat.")] = None,
+    lists: Annotated[Several, _option(_NODES, "COLUMNS", "Lists like a|b, multi-hot in x.")] = None,
+    y: Annotated[Text, _option(_NODES, "COLUMN", "Class or target: y.")] = None,
+    split: Annotated[Text, _option(_NODES, "COLUMN", "train, val or test: masks.")] = None,
+    node_time: Annotated[Text, _option(_NODES, "COLUMN", "When the node appears.")] = None,
+    delimiter: Annotated[Text, _option(_TEXT, "CHAR", "One character, 'tab' or 'space'.")] = None,
+    header: Annotated[bool | None, _option(_TEXT, None, "Whether the edges have a header.")] = None,
+    skip_lines: Annotated[int | None, _option(_TEXT, "N", "Lines above the edge table.")] = None,
+    node_header: Annotated[bool | None, _option(_TEXT, None, "The same for --nodes.")] = None,
+    node_skip_lines: Annotated[int | None, _option(_TEXT, "N", "The same for --nodes.")] = None,
+    comments: Annotated[
+        Text, _option(_TEXT, "CHARS", "What starts a comment; else # and %.")
+    ] = None,
+    quotes: Annotated[bool | None, _option(_TEXT, None, 'Whether " encloses a field.')] = None,
+    encoding: Annotated[Text, _option(_TEXT, "NAME", "By default UTF-8.")] = None,
+    time_format: Annotated[Text, _option(_TEXT, "FORMAT", "Of dates, as in %d/%m/%Y.")] = None,
+    list_separator: Annotated[Text, _option(_TEXT, "TEXT", "Within lists; by default |.")] = None,
+    num_partitions: Annotated[
+        int | None, _option(_BUILD, "N", "By default one for each gigabyte.", "--partitions")
+    ] = None,
+    overwrite: Annotated[
+        bool, _option(_BUILD, None, "Replace a store that is there.", "--overwrite")
+    ] = False,
+    skip_bad_rows: Annotated[
+        bool, _option(_BUILD, None, "Count bad rows instead of stopping.", "--skip-bad-rows")
+    ] = False,
+    use_ray: Annotated[
+        bool | None,
+        _option(_BUILD, None, "By default, large builds use a running cluster.", "--ray/--no-ray"),
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Build a store from files. A COLUMN is a name, in any letter case, or a position from 1."""
+    options = {k: v for k, v in locals().items() if k not in ("out", "as_json") and v != []}
+    from raysample.ingest.options import build_graph
+
+    if x and len(x) == 1:
+        options["x"] = x[0]  # which may be a file
+    _print(build_graph(out, **options), as_json)
+
+
+@app.command(no_args_is_help=True)
+def info(
+    path: Annotated[str, typer.Argument(help="A store's folder or URI.")],
+    as_json: Json = False,
+    verify: Annotated[
+        bool, typer.Option("--verify", help="Read every file and check its checksum.")
+    ] = False,
+) -> None:
+    """Describe a store."""
+    from raysample.ingest.summary import summarize
+    from raysample.store.location import Location
+    from raysample.store.manifest import check_files, read_manifest, verify_checksums
+
+    store = Location.of(path)
+    manifest = read_manifest(store)
+    for part, files in enumerate(manifest.partitions):
+        check_files(store, files, part)
+    if verify:
+        verify_checksums(store, manifest)
+    _print(summarize(store, manifest) | {"verified": verify}, as_json)
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that a draft is removed
+    try:
+        app(prog_name="raysample")
+    except (ValueError, OSError, MemoryError) as error:
+        typer.echo(f"Error: {str(error) or 'out of memory; try more --partitions'}", err=True)
+        sys.exit(1)

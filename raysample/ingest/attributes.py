@@ -1,0 +1,153 @@
+"""How a table's typed columns become the attributes that batches carry."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from raysample.ingest.numbering import in_order
+from raysample.ingest.rows import InputError
+from raysample.ingest.spec import SPLITS
+from raysample.ingest.staging import Staged
+from raysample.ingest.values import is_string, target_numbers
+from raysample.kernels.jit import Array
+from raysample.store import times
+from raysample.store.schema import Column, TimeKind
+
+MAX_CATEGORIES, MAX_LIST_ITEMS = 100_000, 10_000
+WEIGHT = "edge_weight"
+
+
+@dataclass(frozen=True)
+class Encoding:
+    columns: dict[str, Column]
+    vocabularies: dict[str, pa.Array]  # by the chunks' column
+    x_name: str
+    codes_name: str
+    time_name: str
+    time_kind: TimeKind | None
+
+    def encode(self, batch: pa.RecordBatch) -> Iterator[tuple[str, Array]]:
+        """The attributes of some rows, whose times are keys."""
+        names = batch.schema.names
+        features = [_matrix(batch[name]) for name in ("x", "npy") if name in names]
+        features += [self._multi_hot(batch, name) for name in names if name.startswith("lists/")]
+        if features:
+            yield self.x_name, np.hstack(features) if len(features) > 1 else features[0]
+        if codes := [self._codes(batch[n], n) for n in names if n.startswith("categories/")]:
+            yield self.codes_name, np.stack(codes, axis=1)
+        if "y" in names:
+            yield "y", self._targets(batch["y"])
+        if "relation" in names:
+            yield "edge_type", self._codes(batch["relation"], "relation")
+        if "weight" in names:
+            yield WEIGHT, np.asarray(batch["weight"])
+        if "time" in names and self.time_kind:
+            yield self.time_name, times.from_keys(np.asarray(batch["time"]), self.time_kind)
+        for code, split in enumerate(SPLITS if "split" in names else ()):
+            yield f"{split}_mask", np.asarray(batch["split"]) == code
+
+    def _codes(self, values: pa.Array, name: str) -> Array:
+        found = pc.index_in(values.cast(pa.large_string()), self.vocabularies[name])
+        return np.asarray(found.fill_null(-1))
+
+    def _multi_hot(self, batch: pa.RecordBatch, name: str) -> Array:
+        hot = np.zeros((len(batch), len(self.vocabularies[name])), np.float32)
+        codes = self._codes(batch[name].flatten(), name)
+        hot[np.asarray(pc.list_parent_indices(batch[name]))[codes >= 0], codes[codes >= 0]] = 1
+        return hot
+
+    def _targets(self, values: pa.Array) -> Array:
+        column = self.columns["y"]
+        if column.shape:
+            return _matrix(values)
+        if column.labels:
+            return self._codes(values, "y")
+        numbers = target_numbers(values) if is_string(values) else values
+        assert numbers is not None
+        numbers = numbers.cast(column.dtype, safe=False)
+        return np.asarray(numbers.fill_null(-1) if column.dtype == "int64" else numbers)
+
+
+def _matrix(values: pa.Array) -> Array:
+    return np.asarray(values.flatten()).reshape(len(values), values.type.list_size)
+
+
+def _sorted_values(table: Staged, column: str) -> pa.Array:
+    arrays = (chunk.read([column])[column] for chunk in table.chunks)
+    items = (array.flatten() if column.startswith("lists/") else array for array in arrays)
+    found, remarks = in_order((array.unique() for array in items), is_text=True)
+    table.remarks += remarks if column == "y" else ()
+    return found
+
+
+def _limited(vocabulary: pa.Array, limit: int, table: Staged, name: str) -> tuple[str, ...]:
+    if len(vocabulary) > limit:
+        raise InputError(
+            f"The column {name!r} of '{table.title}' has {len(vocabulary):,} distinct values; a "
+            f"vocabulary holds at most {limit:,}. Such a column can be a node type of its own."
+        )
+    return tuple(vocabulary.to_pylist())
+
+
+def _x_names(table: Staged) -> tuple[str, ...]:
+    first, *others = (chunk for chunk in table.chunks if chunk.count)
+    for chunk in others:
+        if len(chunk.x_names) != len(first.x_names):
+            raise InputError(
+                f"{chunk.place} {chunk.first_number}: the features have {len(chunk.x_names)} "
+                f"values, and {len(first.x_names)} in the rows before"
+            )
+    return first.x_names
+
+
+def _target_column(table: Staged, vocabularies: dict[str, pa.Array]) -> Column:
+    types = table.types("y")
+    if any(map(pa.types.is_fixed_size_list, types)):
+        if len(types) > 1:
+            raise InputError(f"The targets in '{table.title}' differ in their length")
+        return Column("float32", (types.pop().list_size,))
+    if pa.string() in types:
+        numbers = target_numbers(found := _sorted_values(table, "y"))
+        if numbers is None:
+            vocabularies["y"] = found
+            labels = _limited(found, MAX_CATEGORIES, table, table.roles["y"][0])
+            return Column("int64", labels=(labels,))
+        types.add(numbers.type)
+    return Column("float32" if pa.float32() in types else "int64")
+
+
+def plan(table: Staged, is_edges: bool, time_name: str, time_kind: TimeKind | None) -> Encoding:
+    """Find the vocabularies, and with them the shape of each attribute. `time_kind` is None for a
+    table without times."""
+    x_name, codes_name = ("edge_attr", "edge_cat") if is_edges else ("x", "x_cat")
+    roles, columns = table.roles, {}
+    vocabularies: dict[str, pa.Array] = {}
+
+    def labels(column: str, name: str, limit: int = MAX_CATEGORIES) -> tuple[str, ...]:
+        vocabularies[column] = _sorted_values(table, column)
+        return _limited(vocabularies[column], limit, table, name)
+
+    names = _x_names(table) if "x" in roles else ()
+    if table.npy:
+        names += tuple(f"{table.npy.file.name}[{at}]" for at in range(table.npy.width))
+    for at, name in enumerate(roles.get("lists", ())):
+        names += tuple(f"{name}={item}" for item in labels(f"lists/{at}", name, MAX_LIST_ITEMS))
+    if names or "lists" in roles:
+        columns[x_name] = Column("float32", (len(names),), names=names)
+    if categories := roles.get("categories"):
+        found = tuple(labels(f"categories/{at}", name) for at, name in enumerate(categories))
+        columns[codes_name] = Column("int64", (len(found),), labels=found, names=categories)
+    if "y" in roles:
+        columns["y"] = _target_column(table, vocabularies)
+    if "relation" in roles:
+        columns["edge_type"] = Column("int64", labels=(labels("relation", roles["relation"][0]),))
+    if "weight" in roles:
+        columns[WEIGHT] = Column("float32")
+    if time_kind:
+        columns[time_name] = Column("float64" if time_kind == "float" else "int64")
+    if table.types("split"):
+        columns |= {f"{split}_mask": Column("bool") for split in SPLITS}
+    return Encoding(columns, vocabularies, x_name, codes_name, time_name, time_kind)

@@ -1,0 +1,207 @@
+"""A build from start to end: stage the inputs, lay out the graph, route the rows, publish."""
+
+import itertools
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+from msgspec.structs import replace
+from pyarrow import fs
+
+from raysample.ingest import attributes, runner
+from raysample.ingest.assembly import Assembler
+from raysample.ingest.attributes import Encoding
+from raysample.ingest.chunks import write_batches
+from raysample.ingest.inputs import open_inputs
+from raysample.ingest.routing import EdgeRouter, NodeRouter, Spill, Spiller
+from raysample.ingest.rows import InputError
+from raysample.ingest.spec import GraphSpec, check
+from raysample.ingest.staging import Edges, Staged, Staging
+from raysample.store.edges import complete
+from raysample.store.location import Location
+from raysample.store.manifest import Manifest
+from raysample.store.schema import NODE, RELATION, EdgeType, NodeType, Origin, Remark, Schema, Times
+from raysample.store.writer import Draft, choose_partitions, drafting
+
+_SORT_INDICES, _SORT_TIMES, _SORT_WEIGHTS = 6, 40, 24  # what sorting holds for each edge; bytes
+
+
+def build(
+    store: Location,
+    spec: GraphSpec,
+    *,
+    filesystem: fs.FileSystem | None,
+    num_partitions: int | None,
+    overwrite: bool,
+    skip_bad_rows: bool,
+    use_ray: bool | None,
+    progress: bool,
+) -> Manifest:
+    check(spec)
+    choose_partitions(num_partitions, 0)
+    nodes, edges = open_inputs(spec, filesystem)
+    inputs = [*nodes.values(), *edges]
+    sources = [source for given in inputs for source, _ in given.sources.values()]
+    matrices = [given.npy for given in inputs if given.npy]
+    size = sum(s.size for s in sources) + sum(4 * npy.count * npy.width for npy in matrices)
+    files = [s.files[0] for s in sources if s.files] + [npy.file for npy in matrices]
+    with drafting(store, overwrite) as draft:
+        scratch = store / draft.folder / "scratch"
+        scratch.filesystem.create_dir(scratch.path)
+        probe = write_batches(scratch, pa.schema([]), [])
+        tasks = runner.start(use_ray, size, [probe, *files], progress)
+        staging = Staging(tasks, scratch, skip_bad_rows)
+        staging.load(spec, nodes, edges)
+        return _Plan(staging).write(draft, num_partitions)
+
+
+@dataclass
+class _Plan:
+    """The staged tables as a schema. The dicts go by the tables' ids."""
+
+    staging: Staging
+    tables: dict[str, Staged] = field(default_factory=dict)
+    encodings: dict[str, Encoding] = field(default_factory=dict)
+    attribute_spills: dict[str, list[Spill]] = field(default_factory=dict)
+    edge_spills: dict[str, list[Spill]] = field(default_factory=dict)
+
+    def write(self, draft: Draft, num_partitions: int | None) -> Manifest:
+        staging, schema = self.staging, self._schema()
+        memory = _working_memory(schema)
+        parts = choose_partitions(num_partitions, memory)
+        spiller = Spiller(staging.scratch, parts, schema.index_dtype)
+        for node_type in schema.node_types:
+            if node_type.columns:
+                self._route_nodes(node_type, spiller)
+        for edges in staging.edges:
+            self._route_edges(schema, edges, spiller)
+
+        nodes = {node_type.id: staging.nodes[node_type.key] for node_type in schema.node_types}
+        spills = self.attribute_spills, self.edge_spills
+        assembler = Assembler(draft, schema, parts, nodes, self.encodings, *spills)
+        written = staging.runner.map(
+            "Writing partitions", Assembler.write, range(parts), assembler, memory // parts
+        )
+        staging.scratch.filesystem.delete_dir(staging.scratch.path)
+        origins = tuple(
+            Origin(id_, t.title, t.roles, t.all_remarks()) for id_, t in self.tables.items()
+        )
+        schema = complete(schema, (tally for _, tallies in written for tally in tallies))
+        return draft.publish(replace(schema, origins=origins), [[file] for file, _ in written])
+
+    def _schema(self) -> Schema:
+        staging = self.staging
+        edge_types: list[EdgeType] = []
+        node_types = tuple(self._node_type(f"n{at}", name) for at, name in enumerate(staging.nodes))
+        kinds = [(edges.key, edges.has_reverse) for edges in staging.edges]
+        heterogeneous = len(node_types) > 1 or kinds != [((NODE, RELATION, NODE), False)]
+        time_name = "edge_time" if not heterogeneous and node_types[0].timed else "time"
+        for edges in staging.edges:
+            edge_types += self._edge_types(len(edge_types), edges, time_name)
+        keys = [edge_type.key for edge_type in edge_types]
+        if repeated := [key for key in keys if keys.count(key) > 1]:
+            raise InputError(
+                f"Two tables give the edge type {repeated[0]}: give them different names, or list "
+                "their files in one table"
+            )
+        own_time = any(edge_type.own_time for edge_type in edge_types)
+        attrs = tuple(dict.fromkeys(["time", time_name])) if own_time else ("time",)
+        return Schema(
+            heterogeneous=heterogeneous,
+            node_types=node_types,
+            edge_types=tuple(edge_types),
+            times=Times(attrs, staging.time_kind) if staging.time_kind else None,
+            weight_attr=attributes.WEIGHT if any(t.weighted for t in edge_types) else None,
+        )
+
+    def _node_type(self, id_: str, name: str) -> NodeType:
+        nodes, columns = self.staging.nodes[name], {}
+        timed = nodes.time_keys is not None
+        if table := self.staging.node_tables.get(name):
+            kind = self.staging.time_kind if timed else None
+            self.tables[id_], self.encodings[id_] = (
+                table,
+                attributes.plan(table, False, "time", kind),
+            )
+            columns = self.encodings[id_].columns
+        count, key_column = nodes.numbering.count, nodes.numbering.column
+        return NodeType(
+            id=id_, key=name, count=count, columns=columns, timed=timed, key_column=key_column
+        )
+
+    def _edge_types(self, first: int, edges: Edges, time_name: str) -> list[EdgeType]:
+        (src, relation, dst), table, staging = edges.key, edges.table, self.staging
+        own_time = "time" in table.roles
+        encoding = attributes.plan(table, True, time_name, staging.time_kind if own_time else None)
+        keys = [edges.key] + [(dst, f"rev_{relation}", src)] * edges.has_reverse
+        self.tables[f"e{first}"] = table
+        self.encodings |= {f"e{first + at}": encoding for at in range(len(keys))}
+        mirrors = sum(chunk.count - chunk.loops for chunk in table.chunks) * edges.mirrored
+        return [
+            EdgeType(
+                id=f"e{first + at}",
+                key=key,
+                count=table.count + mirrors,
+                columns=encoding.columns,
+                timed=own_time or staging.nodes[key[0]].time_keys is not None,
+                own_time=own_time,
+                weighted="weight" in table.roles,
+            )
+            for at, key in enumerate(keys)
+        ]
+
+    def _route_nodes(self, node_type: NodeType, spiller: Spiller) -> None:
+        table = self.tables[node_type.id]
+        router = NodeRouter(spiller, self.staging.nodes[node_type.key], table.npy)
+        before = _starts(0, (chunk.num_read for chunk in table.chunks))
+        items = [item for item in zip(table.chunks, before) if item[0].count]
+        routed = self.staging.runner.map("Splitting nodes", NodeRouter.route, items, router)
+        self.attribute_spills[node_type.id] = [spill for spills in routed for spill in spills]
+
+    def _route_edges(self, schema: Schema, edges: Edges, spiller: Spiller) -> None:
+        (src, relation, dst), table, staging = edges.key, edges.table, self.staging
+        ends, names = (
+            (staging.nodes[src], staging.nodes[dst]),
+            table.roles["src"] + table.roles["dst"],
+        )
+        router = EdgeRouter(
+            spiller, ends, names, staging.time_kind, edges.mirrored, edges.has_reverse
+        )
+        chunks = [chunk for chunk in table.chunks if chunk.count]
+        firsts = _starts(0, (chunk.count for chunk in chunks))
+        first_mirrors = _starts(table.count, (chunk.count - chunk.loops for chunk in chunks))
+        items = list(zip(chunks, firsts, first_mirrors))
+        routed = staging.runner.map("Splitting edges", EdgeRouter.route, items, router)
+
+        own = schema.edge_type(edges.key)
+        forward, backward = [r.edges for r in routed], [r.backward for r in routed if r.backward]
+        self.edge_spills[own.id] = forward + backward * edges.mirrored
+        self.attribute_spills[own.id] = [
+            spill for r in routed for spill in (r.attributes, r.mirror_attributes) if spill
+        ]
+        if edges.has_reverse:
+            reverse = schema.edge_type((dst, f"rev_{relation}", src)).id
+            self.edge_spills[reverse] = backward
+            self.attribute_spills[reverse] = self.attribute_spills[own.id]
+        if own.count > table.count and sum(r.asymmetry for r in routed) % 2**64 == 0:
+            text = "edges that had their reverse already, so that mirroring doubled them"
+            table.remarks.append(Remark(text, own.count - table.count, table.title))
+
+
+def _starts(first: int, sizes: Iterable[int]) -> Iterable[int]:
+    return itertools.accumulate(sizes, initial=first)
+
+
+def _working_memory(schema: Schema) -> int:
+    """The bytes that assembling the whole graph at once would take."""
+    size = sum(
+        table.count * math.prod(column.shape) * np.dtype(column.dtype).itemsize
+        for table in schema.tables
+        for column in table.columns.values()
+    )
+    for own in schema.edge_types:
+        size += own.count * (_SORT_INDICES * schema.index_dtype.itemsize)
+        size += own.count * (_SORT_TIMES * own.timed + _SORT_WEIGHTS * own.weighted)
+    return size

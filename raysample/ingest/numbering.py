@@ -1,0 +1,132 @@
+"""Users' keys in order, and so the id of each."""
+
+import itertools
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from raysample.ingest.database import database
+from raysample.ingest.values import NUMBER, is_string, plain_integers
+from raysample.kernels import book
+from raysample.kernels import keys as table
+from raysample.kernels.jit import Array
+from raysample.store.partition import pack_values
+from raysample.store.schema import ARROW, Column, Remark
+
+_NUMERIC_ORDER = "try_cast(key AS DOUBLE), try_cast(key AS HUGEINT), key"
+
+
+@dataclass(frozen=True)
+class Numbering:
+    """Consecutive integers need no table; other keys are found by their hash."""
+
+    count: int
+    first: int = 0
+    keys: pa.Array | None = None  # int64 or large_string, in id order
+    slots: Array | None = None
+    salt: int = 0
+    remarks: tuple[Remark, ...] = ()
+
+    @property
+    def column(self) -> Column | None:
+        if self.keys is not None and is_string(self.keys):
+            return Column(ARROW)
+        return None if self.keys is None and self.first == 0 else Column("int64")
+
+    def stored_keys(self, part: int, parts: int) -> Array:
+        ids = book.ids_at(part, np.arange(book.num_owned(self.count, part, parts)), parts)
+        if self.keys is None:
+            return ids + self.first
+        keys = self.keys.take(ids)
+        return pack_values(keys) if is_string(keys) else np.asarray(keys)
+
+    def ids(self, keys: pa.Array) -> Array:
+        """-1 for null and for a key that no node has."""
+        if self.keys is not None and is_string(self.keys):
+            keys = keys.cast(pa.large_string())
+        elif is_string(keys):
+            keys = plain_integers(keys)
+        if self.keys is None or self.slots is None:
+            ids = np.asarray(keys.fill_null(0) if keys.null_count else keys)
+            last = self.first + self.count - 1
+            if self.first or (len(ids) and not 0 <= int(ids.min()) <= int(ids.max()) <= last):
+                ids = ids.astype(np.int64)
+                ids = np.where((ids >= self.first) & (ids <= last), ids - self.first, -1)
+        else:
+            ids = np.empty(len(keys), np.int64)
+            table.look_up(_codes(keys, self.salt), self.slots, ids)
+            if is_string(keys):  # an unknown key may share its hash with a known one
+                same = pc.equal(self.keys.take(np.maximum(ids, 0)), keys)
+                ids[~np.asarray(same.fill_null(False))] = -1
+        return np.where(np.asarray(keys.is_null()), -1, ids) if keys.null_count else ids
+
+
+def _codes(keys: pa.Array, salt: int) -> Array:
+    if not is_string(keys):
+        return np.array(keys.cast(pa.int64()).fill_null(0))
+    _, offsets, content = keys.buffers()
+    codes = np.empty(len(keys), np.int64)
+    starts = np.frombuffer(offsets, np.int64, len(keys) + 1, 8 * keys.offset)
+    table.hash_strings(starts, np.frombuffer(content or b"", np.uint8), salt, codes)
+    return codes
+
+
+def _reader(arrays: Iterable[pa.Array], is_text: bool) -> pa.RecordBatchReader:
+    schema = pa.schema({"key": pa.large_string() if is_text else pa.int64()})
+    batches = (pa.record_batch([array.cast(schema.types[0])], schema=schema) for array in arrays)
+    return pa.RecordBatchReader.from_batches(schema, batches)
+
+
+def in_order(
+    arrays: Iterable[pa.Array], is_text: bool
+) -> tuple[pa.Array | range, tuple[Remark, ...]]:
+    """The distinct values in order: numeric if all are numbers. A few words among numbers, such as
+    a row of totals, are worth a remark."""
+    order = "key"
+    remarks: tuple[Remark, ...] = ()
+    with database(given=_reader(arrays, is_text)) as connection:
+        connection.execute("CREATE TABLE keys AS SELECT DISTINCT key FROM given WHERE key NOTNULL")
+        [(count, first, last)] = connection.execute(
+            "SELECT count(*), min(key), max(key) FROM keys"
+        ).fetchall()
+        if is_text:
+            [(words, word)] = connection.execute(
+                "SELECT count(*), min(key) FROM keys WHERE NOT regexp_matches(key, ?)", [NUMBER]
+            ).fetchall()
+            order = order if words else _NUMERIC_ORDER
+            if 0 < 2 * words < count:
+                text = "words among numbers, which make all of them text"
+                remarks = (Remark(text, words, repr(word)),)
+        elif count and last - first + 1 == count:
+            return range(first, last + 1), ()
+        found = connection.sql(f"SELECT key FROM keys ORDER BY {order}").to_arrow_table()
+    return found.column(0).combine_chunks(), remarks
+
+
+def number(arrays: Iterable[pa.Array], is_text: bool) -> Numbering:
+    keys, remarks = in_order(arrays, is_text)
+    if isinstance(keys, range) or not len(keys):
+        return Numbering(len(keys), keys.start if len(keys) else 0)
+    slots = np.empty((1 << (len(keys) * 3 // 2).bit_length(), 2), np.int64)
+    for salt in itertools.count():  # until no two strings have one hash
+        slots.fill(-1)
+        if table.fill_slots(_codes(keys, salt), slots):
+            break
+    return Numbering(len(keys), 0, keys, slots, salt, remarks)
+
+
+def distinct(arrays: list[pa.Array]) -> pa.Array:
+    """The keys that occur in any of `arrays`, in any order."""
+    if any(map(is_string, arrays)):
+        return pa.chunked_array([a.cast(pa.large_string()) for a in arrays]).unique()
+    keys = [np.asarray(array) for array in arrays]
+    first, last = min(int(k.min()) for k in keys), max(int(k.max()) for k in keys)
+    if last - first > 8 * sum(map(len, keys)):
+        return pa.chunked_array([array.cast(pa.int64()) for array in arrays]).unique()
+    seen = np.zeros(last - first + 1, np.bool_)
+    for own in keys:
+        seen[own.astype(np.int64) - first] = True
+    return pa.array(np.flatnonzero(seen) + first)

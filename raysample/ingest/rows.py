@@ -1,0 +1,63 @@
+"""Rows on their way in, and what becomes of the bad ones."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from msgspec.structs import replace
+
+from raysample.kernels.jit import Array
+from raysample.store.schema import Remark
+
+
+class InputError(ValueError):
+    """An input cannot be read as it was described."""
+
+
+def shown(value: Any) -> str:
+    """A user's value, short enough for a message."""
+    text = repr(value if isinstance(value, list | int | float) else str(value))
+    return text if len(text) <= 80 else f"{text[:77]}..."
+
+
+def merged(remarks: Iterable[Remark]) -> tuple[Remark, ...]:
+    """One remark of each kind, with its total count and first example."""
+    kinds: dict[str, Remark] = {}
+    for remark in remarks:
+        seen = kinds.get(remark.text)
+        kinds[remark.text] = replace(seen, count=seen.count + remark.count) if seen else remark
+    return tuple(kinds.values())
+
+
+@dataclass
+class Rows:
+    """A run of rows from one file. Each that is rejected is an error, or skipped and counted."""
+
+    place: str  # what a row's number follows in messages, such as "edges.csv, line"
+    numbers: Array
+    columns: dict[str, pa.Array]
+    skip_bad: bool
+    is_text: bool = False  # whether strings may stand for numbers
+    remarks: list[Remark] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.good = np.ones(len(self.numbers), np.bool_)
+
+    def reject(self, bad: Any, problem: str, values: pa.Array | None = None) -> None:
+        bad = np.asarray(bad) & self.good
+        if not bad.any():
+            return
+        at = int(bad.argmax())
+        where, value = f"{self.place} {self.numbers[at]}", values and values[at].as_py()
+        found = "" if value is None else f" (found {shown(value)})"
+        if not self.skip_bad:
+            raise InputError(f"{where}: {problem}{found}. --skip-bad-rows leaves such rows out.")
+        self.remarks.append(Remark(problem, int(bad.sum()), where + found, skipped=True))
+        self.good &= ~bad
+
+    def note(self, numbers: Array, text: str) -> None:
+        """Tell the user about rows that are no error."""
+        if len(numbers):
+            self.remarks.append(Remark(text, len(numbers), f"{self.place} {numbers[0]}"))

@@ -1,0 +1,106 @@
+"""Running the tasks of a build, on threads or across a Ray cluster, with a progress bar."""
+
+import os
+import queue
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from rich.console import Console
+from rich.markup import escape
+from rich.progress import track
+
+from raysample.store.location import Location
+
+Result = TypeVar("Result")
+LARGE = 1 << 28  # bytes of input from which a running cluster is worth its overhead
+TASK_MEMORY = 1 << 29  # for a task that holds a chunk
+_PROCESS_MEMORY = 5 << 29  # for the tasks that one process runs at once
+
+
+@dataclass(frozen=True)
+class Runner:
+    nodes: dict[str, dict[str, float]]  # the resources of each Ray node to use; none for threads
+    progress: bool
+
+    def map(
+        self,
+        title: str,
+        function: Callable[..., Result],
+        items: Sequence[Any],
+        shared: Any,
+        memory: int = TASK_MEMORY,
+        here: bool = False,
+    ) -> list[Result]:
+        """`function(shared, item)` for each item. The error of the first item that fails is raised
+        once no task is running any more."""
+        if self.nodes and not here:
+            slots, run = self._on_ray(function, shared, memory)
+        else:
+            slots = min(os.cpu_count() or 1, max(_PROCESS_MEMORY // max(memory, TASK_MEMORY), 1))
+
+            def run(item: Any) -> Result:
+                return function(shared, item)
+
+        pool = ThreadPoolExecutor(slots)
+        try:
+            results = pool.map(run, items)
+            if not self.progress:
+                return list(results)
+            console = Console(stderr=True)
+            return list(track(results, escape(title), len(items), console=console, transient=True))
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+    def _on_ray(
+        self, function: Callable[..., Result], shared: Any, memory: int
+    ) -> tuple[int, Callable[[Any], Result]]:
+        """Trainers may hold every CPU, so tasks ask for none and take turns in counted slots."""
+        import ray
+        from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+        counts = {
+            node: max(int(min(has.get("CPU", 1), has.get("memory", 0) // max(memory, 1))), 1)
+            for node, has in self.nodes.items()
+        }
+        free: queue.SimpleQueue[str] = queue.SimpleQueue()
+        for _, node in sorted((turn, own) for own in counts for turn in range(counts[own])):
+            free.put(node)
+        task, reference = ray.remote(num_cpus=0)(_call), ray.put((function, shared))
+
+        def run(item: Any) -> Result:
+            node = free.get()
+            try:
+                strategy = NodeAffinitySchedulingStrategy(node, soft=True)
+                return ray.get(task.options(scheduling_strategy=strategy).remote(reference, item))
+            except ray.exceptions.RayTaskError as error:
+                if isinstance(error.cause, ValueError | OSError):
+                    raise error.cause from None
+                raise
+            finally:
+                free.put(node)
+
+        return sum(counts.values()), run
+
+
+def _call(work: tuple[Callable[..., Result], Any], item: Any) -> Result:
+    function, shared = work
+    return function(shared, item)
+
+
+def start(use_ray: bool | None, size: int, files: Sequence[Location], progress: bool) -> Runner:
+    """On Ray, tasks go to the nodes that see all of `files`."""
+    if use_ray is False or (use_ray is None and size < LARGE):
+        return Runner({}, progress)
+    import ray
+
+    from raysample.serving import cluster, placement
+
+    if not use_ray and not cluster.is_running():
+        return Runner({}, progress)
+    cluster.connect()
+    able = set.intersection(*(set(placement.nodes_that_see(file)) for file in files))
+    return Runner(
+        {n["NodeID"]: n["Resources"] for n in ray.nodes() if n["NodeID"] in able}, progress
+    )

@@ -1,0 +1,269 @@
+"""From inputs to chunks whose keys all have ids: reading, numbering and following references."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple, cast
+
+import numpy as np
+import pyarrow as pa
+
+from raysample.ingest import numbering
+from raysample.ingest.chunks import Chunk, Reader, read_batch, save, write_batches
+from raysample.ingest.inputs import Input
+from raysample.ingest.npy import NpyFile
+from raysample.ingest.numbering import Numbering
+from raysample.ingest.pieces import InMemory
+from raysample.ingest.rows import InputError, Rows, merged
+from raysample.ingest.runner import Runner
+from raysample.ingest.selection import Roles
+from raysample.ingest.spec import EdgeTable, GraphSpec, NodeTable
+from raysample.kernels.jit import Array
+from raysample.store import times
+from raysample.store.location import Location
+from raysample.store.schema import Remark, TimeKind
+
+_GROUP = 4  # chunks whose distinct keys one task finds
+
+
+@dataclass
+class Staged:
+    """A table in chunks."""
+
+    title: str
+    roles: Roles
+    chunks: list[Chunk]
+    npy: NpyFile | None = None
+    remarks: list[Remark] = field(default_factory=list)
+
+    @property
+    def count(self) -> int:
+        return sum(chunk.count for chunk in self.chunks)
+
+    def all_remarks(self) -> tuple[Remark, ...]:
+        return merged([*(r for chunk in self.chunks for r in chunk.remarks), *self.remarks])
+
+    def types(self, column: str) -> set[pa.DataType]:
+        """Those that the column has in any chunk with rows."""
+        schemas = (chunk.schema for chunk in self.chunks if chunk.count)
+        return {schema.field(column).type for schema in schemas if column in schema.names}
+
+    def check_has_rows(self) -> None:
+        if not self.count:
+            skipped = [f"; {r.example}: {r.text}" for r in self.all_remarks() if r.skipped]
+            raise InputError(
+                f"'{self.title}' has no {'good ' * bool(skipped)}rows{''.join(skipped)}"
+            )
+
+
+@dataclass(frozen=True)
+class Nodes:
+    """What edges need to know of a node type."""
+
+    name: str
+    numbering: Numbering
+    time_keys: Array | None = None  # by id
+
+    def ids(self, rows: Rows, column: str, name: str) -> Array:
+        """The ids of the keys in a column that the user calls `name`."""
+        ids = self.numbering.ids(keys := rows.columns[column])
+        rows.reject(ids < 0, f"{name!r} is not in the node table of {self.name!r}", keys)
+        return ids
+
+
+class Edges(NamedTuple):
+    key: tuple[str, str, str]
+    table: Staged
+    mirrored: bool  # within this type
+    has_reverse: bool  # a `rev_` type
+
+
+class Lookup(NamedTuple):
+    column: str
+    name: str
+    nodes: Nodes
+
+
+@dataclass
+class Staging:
+    runner: Runner
+    scratch: Location
+    skip_bad: bool
+    time_kind: TimeKind | None = None
+    nodes: dict[str, Nodes] = field(default_factory=dict)
+    node_tables: dict[str, Staged] = field(default_factory=dict)
+    edges: list[Edges] = field(default_factory=list)
+
+    def load(self, spec: GraphSpec, nodes: dict[str, Input], edges: list[Input]) -> None:
+        self.node_tables = {name: self._read(own) for name, own in nodes.items()}
+        edge_tables = [self._read(own) for own in edges]
+        self.time_kind = _time_kind([*self.node_tables.values(), *edge_tables])
+        for name in dict.fromkeys([*spec.time_order(), *nodes]):
+            self._number_table(name, cast(NodeTable, nodes[name].spec))
+        for table, own, staged in zip(spec.edges, edges, edge_tables):
+            self._add_edges(table, own, staged, spec.reverse)
+        for name, node_table in spec.nodes.items():
+            self._add_references(name, node_table, spec.reverse)
+        for name in spec.node_types():
+            if name not in self.nodes:
+                self._number_ends(name)
+        self.nodes = {name: self.nodes[name] for name in spec.node_types()}
+
+    def _read(self, given: Input) -> Staged:
+        chunks: list[Chunk] = []
+        for split, (source, roles) in given.sources.items():
+            reader = Reader(given.spec, roles, self.scratch, self.skip_bad, split, bool(given.npy))
+            here = isinstance(source.pieces[0], InMemory)
+            title = f"Reading {source.title.rsplit('/', 1)[-1]}"
+            for own in self.runner.map(title, Reader.chunks, source.pieces, reader, here=here):
+                chunks += own
+        table = Staged(given.title, given.roles, chunks, given.npy)
+        num_read, matrix = sum(chunk.num_read for chunk in chunks), given.source.matrix
+        if matrix and matrix.entries != num_read:
+            raise InputError(
+                f"'{table.title}' is cut off or damaged: it announces {matrix.entries:,} entries "
+                f"and has {num_read:,}"
+            )
+        if given.npy and given.npy.count != num_read:
+            raise InputError(
+                f"'{given.npy.file}' has {given.npy.count:,} rows, but there are {num_read:,} nodes"
+            )
+        table.check_has_rows()
+        return table
+
+    def _screen(self, table: Staged, lookups: list[Lookup]) -> None:
+        """Ids follow from the counts of good rows, so rows to skip must go before any is given."""
+        if self.skip_bad and lookups:
+            shared = lookups, self.scratch
+            table.chunks = self.runner.map("Checking keys", _screened, table.chunks, shared)
+            table.check_has_rows()
+
+    def _number_table(self, name: str, spec: NodeTable) -> None:
+        table, parent = self.node_tables[name], None
+        if spec.time_from:
+            at = list(spec.references).index(spec.time_from)
+            target = self.nodes[spec.references[spec.time_from]]
+            parent = Lookup(f"references/{at}", table.roles["references"][at], target)
+            self._screen(table, [parent])
+        keys = (chunk.read(["key"])["key"] for chunk in table.chunks)
+        numbered = numbering.number(keys, pa.string() in table.types("key"))
+        table.remarks += numbered.remarks
+        if numbered.count < table.count:
+            self._reject_repeats(table, numbered)
+        time_keys = None
+        if parent or "time" in table.roles:
+            time_keys = np.empty(numbered.count, np.int64)
+            shared = numbered, parent, self.time_kind
+            for ids, own in self.runner.map("Dating nodes", _node_times, table.chunks, shared):
+                time_keys[ids] = own
+        self.nodes[name] = Nodes(name, numbered, time_keys)
+
+    def _reject_repeats(self, table: Staged, numbered: Numbering) -> None:
+        seen = np.zeros(numbered.count, np.bool_)
+        for at, chunk in enumerate(table.chunks):
+            rows = chunk.rows(self.skip_bad)
+            ids = numbered.ids(rows.columns["key"])
+            is_first = np.zeros(len(ids), np.bool_)
+            is_first[np.unique(ids, return_index=True)[1]] = True
+            problem = f"the key {table.roles['key'][0]!r} is a duplicate of an earlier row's"
+            rows.reject(~is_first | seen[ids], problem, rows.columns["key"])
+            seen[ids] = True
+            table.chunks[at] = chunk.without_bad(rows, self.scratch)
+
+    def _add_edges(self, spec: EdgeTable, given: Input, table: Staged, reverse: bool) -> None:
+        ends = {"src": spec.src_type, "dst": spec.dst_type}
+        known = [(end, self.nodes[name]) for end, name in ends.items() if name in self.nodes]
+        self._screen(table, [Lookup(end, table.roles[end][0], nodes) for end, nodes in known])
+        matrix, has_one_type = given.source.matrix, spec.src_type == spec.dst_type
+        is_symmetric = matrix is not None and matrix.symmetry == "symmetric"
+        if is_symmetric and not has_one_type:
+            raise InputError(f"'{table.title}' is symmetric, so it has only one kind of node")
+        undirected = spec.undirected or is_symmetric
+        mirrored = undirected and has_one_type
+        self.edges.append(
+            Edges(spec.edge_key, table, mirrored, (undirected or reverse) and not mirrored)
+        )
+
+    def _add_references(self, name: str, spec: NodeTable, reverse: bool) -> None:
+        nodes = self.node_tables[name]
+        for at, (given, target) in enumerate(spec.references.items()):
+            column = nodes.roles["references"][at]
+            shared = f"references/{at}", column, given in spec.optional, self.scratch, self.skip_bad
+            chunks = self.runner.map(f"Following {column}", _references, nodes.chunks, shared)
+            table = Staged(nodes.title, {"src": nodes.roles["key"], "dst": (column,)}, chunks)
+            if table.count:
+                self._screen(table, [Lookup("dst", column, self.nodes[target])])
+            self.edges.append(Edges((name, given, target), table, False, reverse))
+
+    def _number_ends(self, name: str) -> None:
+        """A type without a node table has the keys that its edges have."""
+        found, is_text = [], False
+        for key, table, _, _ in self.edges:
+            if ends := [end for end, own in (("src", key[0]), ("dst", key[2])) if own == name]:
+                chunks, last = [chunk for chunk in table.chunks if chunk.count], table
+                groups = [chunks[at : at + _GROUP] for at in range(0, len(chunks), _GROUP)]
+                found += self.runner.map("Finding keys", _distinct, groups, (ends, self.scratch))
+                is_text |= any(pa.string() in table.types(end) for end in ends)
+        numbered = numbering.number((read_batch(file, 0)["key"] for file in found), is_text)
+        last.remarks += numbered.remarks
+        self.nodes[name] = Nodes(name, numbered)
+
+
+def _time_kind(tables: list[Staged]) -> TimeKind | None:
+    examples = {
+        chunk.schema.field("time").type: f"{chunk.place} {chunk.first_number}"
+        for table in tables
+        for chunk in reversed(table.chunks)
+        if chunk.count and "time" in chunk.schema.names
+    }
+    if len(examples) > 1 and (dates := examples.pop(pa.timestamp("ns"), None)):
+        raise InputError(
+            f"Times must be all dates or all numbers, but are dates at {dates} and numbers at "
+            f"{examples.popitem()[1]}"
+        )
+    empty = [np.asarray(pa.array([], own)) for own in examples]
+    return times.common_kind(empty, "time") if empty else None
+
+
+def time_keys_of(values: pa.Array, kind: TimeKind) -> Array:
+    return times.to_keys(np.asarray(values), kind, "time")
+
+
+def _screened(shared: tuple[list[Lookup], Location], chunk: Chunk) -> Chunk:
+    (lookups, scratch), rows = shared, chunk.rows(skip_bad=True)
+    for column, name, nodes in lookups:
+        rows.reject(rows.columns[column].is_null(), f"{name!r} is missing")
+        nodes.ids(rows, column, name)
+    return chunk.without_bad(rows, scratch)
+
+
+def _node_times(
+    shared: tuple[Numbering, Lookup | None, TimeKind], chunk: Chunk
+) -> tuple[Array, Array]:
+    (numbered, parent, kind), rows = shared, chunk.rows(skip_bad=False)
+    ids = numbered.ids(rows.columns["key"])
+    if not chunk.count:
+        return ids, ids
+    if parent is None:
+        return ids, time_keys_of(rows.columns["time"], kind)
+    rows.reject(rows.columns[parent.column].is_null(), f"{parent.name!r} is missing")
+    parent_ids = parent.nodes.ids(rows, parent.column, parent.name)
+    return ids, cast(Array, parent.nodes.time_keys)[parent_ids]
+
+
+def _references(shared: tuple[str, str, bool, Location, bool], chunk: Chunk) -> Chunk:
+    """A chunk of nodes as the edges of one of its foreign keys."""
+    column, name, is_optional, scratch, skip_bad = shared
+    rows = chunk.rows(skip_bad)
+    rows.columns = {"src": rows.columns["key"], "dst": rows.columns[column]}
+    is_null = np.asarray(rows.columns["dst"].is_null())
+    if is_optional:
+        rows.note(rows.numbers[is_null], f"rows without a {name!r}, and so without its edge")
+        rows.good &= ~is_null
+    rows.reject(is_null, f"{name!r} is missing, and is not listed as 'optional'")
+    return save(rows, scratch)
+
+
+def _distinct(shared: tuple[list[str], Location], chunks: list[Chunk]) -> Location:
+    ends, scratch = shared
+    keys = numbering.distinct([own for chunk in chunks for own in chunk.read(ends).values()])
+    batch = pa.record_batch({"key": keys})
+    return write_batches(scratch, batch.schema, [batch])

@@ -1,0 +1,248 @@
+"""A column's values as keys, numbers, times or labels. Those that are none reject their row."""
+
+import contextlib
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from raysample.ingest.dates import DAY_OR_MONTH_FIRST, parse_dates
+from raysample.ingest.rows import InputError, Rows
+from raysample.ingest.spec import SPLITS
+from raysample.kernels.jit import Array
+
+NUMBER = r"^[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?$"
+_INTEGER = r"^(0|-?[1-9][0-9]{0,18})$"
+_NO_NUMBER = pa.array(["", "na", "n/a", "nan", "null", "none"])
+_NO_SPLIT = "|none|null|na|n/a|unlabell?ed|unused"
+_INT64 = np.iinfo(np.int64)
+
+
+def is_string(values: pa.Array) -> bool:
+    return values.type in (pa.string(), pa.large_string())
+
+
+def _is_list(values: pa.Array) -> bool:
+    return isinstance(values, pa.ListArray | pa.LargeListArray | pa.FixedSizeListArray)
+
+
+def matches(text: pa.Array, pattern: str) -> Array:
+    return np.asarray(pc.match_substring_regex(text, pattern).fill_null(False))
+
+
+def _cast(rows: Rows, name: str, values: pa.Array, to: pa.DataType, wanted: str) -> pa.Array:
+    try:
+        return values.cast(to, safe=pa.types.is_string(to))
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+        raise InputError(
+            f"{rows.place} {rows.numbers[0]}: the column {name!r} must hold {wanted} "
+            f"(got {values.type})"
+        ) from None
+
+
+def plain_integers(text: pa.Array) -> pa.Array:
+    """int64 where that gives the same text back, so not for `007`; null elsewhere."""
+    if matches(text[:8], _INTEGER).all():
+        with contextlib.suppress(pa.ArrowInvalid):
+            integers = text.cast(pa.int64())
+            if integers.cast(text.type).equals(text):
+                return integers
+    wide = pc.if_else(matches(text, _INTEGER), text, None).cast(pa.decimal128(19))
+    fits = pc.and_(pc.greater_equal(wide, _INT64.min), pc.less_equal(wide, _INT64.max))
+    return pc.if_else(fits, wide, None).cast(pa.int64())
+
+
+def keys(rows: Rows, name: str, may_lack: bool = False) -> pa.Array:
+    """Integers if all of them are, and text otherwise."""
+    values = given = rows.columns[name]
+    if pa.types.is_floating(given.type):  # as pandas keeps integers beside nulls
+        floats = np.asarray(given.cast(pa.float64()))
+        is_exact = (floats == np.rint(floats)) & (abs(floats) <= 2 ** (_mantissa(given) + 1))
+        rows.reject(~is_exact & ~np.isnan(floats), f"{name!r} is not an integer or text", given)
+        values = pa.array(np.where(is_exact, floats, 0).astype(np.int64), mask=~is_exact)
+    elif not pa.types.is_integer(given.type) or given.type == pa.uint64():
+        values = _cast(rows, name, given, pa.string(), "integers or text")
+        values = pc.if_else(pc.equal(values, ""), None, values) if not rows.is_text else values
+    if values.null_count and not may_lack:
+        rows.reject(values.is_null(), f"{name!r} is missing")
+    return values
+
+
+def _mantissa(floats: pa.Array) -> int:
+    return int(np.finfo(f"float{floats.type.bit_width}").nmant)
+
+
+def narrowed(values: pa.Array, may_be_numbers: bool) -> pa.Array:
+    """Keys in the smallest type that loses nothing."""
+    if is_string(values):
+        if not may_be_numbers or plain_integers(values[:8]).null_count > values[:8].null_count:
+            return values
+        integers = plain_integers(values)
+        if integers.null_count > values.null_count:
+            return values
+        values = integers
+    with contextlib.suppress(pa.ArrowInvalid):
+        return values.cast(pa.int32())
+    return values.cast(pa.int64())
+
+
+def _without_gaps(text: pa.Array) -> pa.Array:
+    """With null for the words that stand for no number."""
+    text = pc.utf8_trim_whitespace(text)
+    return pc.if_else(pc.is_in(pc.utf8_lower(text), _NO_NUMBER), None, text)
+
+
+def _floats(rows: Rows, name: str, advice: str = "") -> Array:
+    """float64, NaN for null."""
+    values = rows.columns[name]
+    if not is_string(values):
+        return np.asarray(_cast(rows, name, values, pa.float64(), "numbers"))
+    with contextlib.suppress(pa.ArrowInvalid):
+        return np.asarray(values.cast(pa.float64()))
+    text = _without_gaps(values)
+    for word, number in (("true", "1"), ("false", "0")):
+        text = pc.if_else(pc.equal(pc.utf8_lower(text), word), number, text)
+    is_number = matches(text, NUMBER)
+    problem = f"{name!r} is not a number such as 1234.5{advice}"
+    rows.reject(~is_number & np.asarray(text.is_valid()), problem, values)
+    return np.asarray(pc.if_else(is_number, text, None).cast(pa.float64()))
+
+
+def features(rows: Rows, name: str) -> Array:
+    """float32 [rows, width], NaN for null."""
+    values = rows.columns[name]
+    if _is_list(values):
+        sizes = np.asarray(pc.list_value_length(values).fill_null(-1))
+        width = getattr(values.type, "list_size", None) or int(
+            np.bincount(sizes[sizes >= 0], minlength=1).argmax()
+        )
+        is_whole = sizes == width
+        rows.reject(~is_whole & (sizes >= 0), f"{name!r} does not have {width} values", values)
+        flat = (values if is_whole.all() else values.filter(is_whole)).flatten()
+        while _is_list(flat):  # the rows of a tensor
+            flat = flat.flatten()
+        found = np.asarray(_cast(rows, name, flat, pa.float32(), "numbers"))
+        found = found.reshape(is_whole.sum(), len(found) // max(is_whole.sum(), 1) or width)
+        if not is_whole.all():
+            whole, found = found, np.full((len(values), found.shape[1]), np.nan, np.float32)
+            found[is_whole] = whole
+    else:
+        with np.errstate(over="ignore"):
+            floats = _floats(rows, name, "; text belongs in --categories or --lists")
+            found = floats.astype(np.float32)[:, None]
+    if (is_infinite := np.isinf(found)).any():
+        rows.reject(is_infinite.any(axis=1), f"{name!r} is not a finite float32", values)
+    return found
+
+
+def weights(rows: Rows, name: str) -> pa.Array:
+    with np.errstate(over="ignore"):
+        found = _floats(rows, name).astype(np.float32)
+    problem = f"the weight {name!r} is missing, negative or not a finite float32"
+    rows.reject(~(found >= 0) | np.isinf(found), problem, rows.columns[name])
+    return pa.array(found)
+
+
+def times(rows: Rows, name: str, time_format: str | None) -> pa.Array:
+    """int64, float64 or timestamp[ns]."""
+    values = given = rows.columns[name]
+    if given.null_count:
+        rows.reject(given.is_null(), f"the time {name!r} is missing")
+    if time_format and pa.types.is_integer(given.type):
+        values = given.cast(pa.string())
+    if is_string(values):
+        values = _times_in_text(rows, name, pc.utf8_trim_whitespace(values), time_format)
+    if pa.types.is_date(values.type):
+        values = values.cast(pa.timestamp("ms"))
+    if pa.types.is_timestamp(values.type):
+        scale = 1000 ** ("ns", "us", "ms", "s").index(values.type.unit)
+        ticks = np.asarray(values.cast(pa.int64()).fill_null(0))
+        problem = f"the time {name!r} does not lie between the years 1678 and 2262"
+        is_far = (ticks > _INT64.max // scale) | (ticks < -(_INT64.max // scale))
+        if is_far.any():
+            rows.reject(is_far, problem, given if is_string(given) else given.cast(pa.string()))
+        return pa.array(ticks * scale, pa.timestamp("ns"))
+    if pa.types.is_integer(values.type):
+        if values.type == pa.uint64():
+            is_far = np.asarray(values.fill_null(0)) > _INT64.max
+            rows.reject(is_far, f"the time {name!r} does not fit in 64 bits", given)
+        return values.cast(pa.int64(), safe=False)
+    values = _cast(rows, name, values, pa.float64(), "numbers or dates")
+    rows.reject(~np.isfinite(np.asarray(values)), f"the time {name!r} is not finite", given)
+    return values
+
+
+def _times_in_text(rows: Rows, name: str, text: pa.Array, time_format: str | None) -> pa.Array:
+    sample = text.drop_null()[:100]
+    if not time_format and 2 * matches(sample, NUMBER).sum() >= len(sample):
+        if (integers := plain_integers(text)).null_count == text.null_count:
+            return integers
+        is_number = matches(text, NUMBER)
+        rows.reject(~is_number, f"the time {name!r} is not a number, as the others are", text)
+        text = pc.if_else(rows.good, text, None)
+        with contextlib.suppress(pa.ArrowInvalid):
+            return text.cast(pa.int64())
+        return text.cast(pa.float64())
+    dates = parse_dates(text, time_format)
+    if time_format:
+        rows.reject(dates.is_null(), f"the time {name!r} does not fit {time_format!r}", text)
+    elif dates.null_count:
+        advice = "pass --time-format, such as '%d/%m/%Y' or '%m/%d/%Y'"
+        problem = f"the time {name!r} may have its day or its month first; {advice}"
+        rows.reject(matches(text, DAY_OR_MONTH_FIRST) & np.asarray(dates.is_null()), problem, text)
+        problem = f"the time {name!r} is not a number or a date such as 2024-01-31; {advice}"
+        rows.reject(dates.is_null(), problem, text)
+    return dates
+
+
+def categories(rows: Rows, name: str) -> pa.Array:
+    return _cast(rows, name, rows.columns[name], pa.string(), "single values")
+
+
+def lists(rows: Rows, name: str, separator: str) -> pa.Array:
+    """list<string>, with null for an empty item."""
+    values = rows.columns[name]
+    if not _is_list(values):
+        values = pc.split_pattern(categories(rows, name), separator)
+    sizes = np.asarray(pc.list_value_length(values).fill_null(0))
+    items = pc.utf8_trim_whitespace(_cast(rows, name, values.flatten(), pa.string(), "words"))
+    offsets = np.concatenate([[0], np.cumsum(sizes)]).astype(np.int32)
+    return pa.ListArray.from_arrays(offsets, pc.if_else(pc.equal(items, ""), None, items))
+
+
+def targets(rows: Rows, name: str) -> pa.Array:
+    """Text stays text, as only the whole column shows whether it holds numbers or classes."""
+    values = rows.columns[name]
+    if _is_list(values):
+        return matrix(features(rows, name))
+    if pa.types.is_integer(values.type) or pa.types.is_boolean(values.type):
+        return values.cast(pa.int64())
+    if pa.types.is_floating(values.type) or pa.types.is_decimal(values.type):
+        return pa.array(features(rows, name)[:, 0])
+    return categories(rows, name)
+
+
+def target_numbers(text: pa.Array) -> pa.Array | None:
+    """Targets in text as int64 or float32, or None if they are classes."""
+    text = _without_gaps(text)
+    if matches(text, NUMBER).sum() == len(text) - text.null_count:
+        with contextlib.suppress(pa.ArrowInvalid):
+            return text.cast(pa.int64())
+        return text.cast(pa.float32())
+    return None
+
+
+def splits(rows: Rows, name: str) -> pa.Array:
+    """The position of each row's split in `SPLITS`, or -1."""
+    text = pc.utf8_lower(pc.utf8_trim_whitespace(categories(rows, name))).fill_null("")
+    words = text.dictionary_encode()
+    codes = np.where(matches(words.dictionary, f"^({_NO_SPLIT})$"), -1, -2).astype(np.int8)
+    for code, spellings in enumerate(SPLITS.values()):
+        codes[matches(words.dictionary, f"^({spellings})$")] = code
+    codes = codes[np.asarray(words.indices)]
+    rows.reject(codes == -2, f"{name!r} is not train, val, test or none", rows.columns[name])
+    return pa.array(codes)
+
+
+def matrix(floats: Array) -> pa.Array:
+    return pa.FixedSizeListArray.from_arrays(pa.array(floats.reshape(-1)), floats.shape[1])
