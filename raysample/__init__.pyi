@@ -1,3 +1,5 @@
+from . import bess as bess
+from . import ipu as ipu
 from . import train as train
 from .batch.layers import Layer as Layer
 from .batch.layers import layers as layers
@@ -6,10 +8,13 @@ from .batch.trim import trim_to_layer as trim_to_layer
 from .graph.graph import Graph as Graph
 from .graph.stores import open_graph as open_graph
 from .graph.stores import serve_graph as serve_graph
-from .graph.stores import write_graph as write_graph
+from .graph.stores import stop_serving as stop_serving
+from .graph.write import add_column as add_column
+from .graph.write import write_graph as write_graph
 from .ingest.options import build_graph as build_graph
 from .ingest.rows import InputError as InputError
 from .loaders.link import LinkNeighborLoader as LinkNeighborLoader
+from .loaders.multiview import MultiViewLoader as MultiViewLoader
 from .loaders.node import NeighborLoader as NeighborLoader
 from .loaders.sampler import NeighborSampler as NeighborSampler
 from .store.manifest import StoreError as StoreError

@@ -1,0 +1,11 @@
+from .batch_sampler import ShardedBatchSampler as ShardedBatchSampler
+from .candidates import TripleBasedShardedNegativeSampler as TripleBasedShardedNegativeSampler
+from .dataset import KGDataset as KGDataset
+from .negatives import PlaceholderNegativeSampler as PlaceholderNegativeSampler
+from .negatives import RandomShardedNegativeSampler as RandomShardedNegativeSampler
+from .negatives import ShardedNegativeSampler as ShardedNegativeSampler
+from .negatives import TypeBasedShardedNegativeSampler as TypeBasedShardedNegativeSampler
+from .positives import RandomShardedBatchSampler as RandomShardedBatchSampler
+from .positives import RigidShardedBatchSampler as RigidShardedBatchSampler
+from .sharding import Sharding as Sharding
+from .triple_set import PartitionedTripleSet as PartitionedTripleSet

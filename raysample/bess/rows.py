@@ -1,0 +1,147 @@
+"""BESS steps as Arrow rows, made by Ray Data workers that share the sampler's arrays."""
+
+from collections.abc import Generator, Iterable, Iterator
+from dataclasses import dataclass
+from itertools import count, islice
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pyarrow as pa
+import ray
+from ray.data import Dataset
+
+from raysample.bess.steps import Shard, Step, copied
+from raysample.kernels import buffers
+from raysample.kernels.jit import Array
+from raysample.pipeline import execution
+from raysample.sampling import arrow
+from raysample.sampling.schedule import EPOCH, INDEX, Schedule
+from raysample.serving import cluster
+
+if TYPE_CHECKING:
+    from raysample.bess.batch_sampler import ShardedBatchSampler
+
+_BLOCK_BYTES = 32 << 20  # enough to hide the cost of a Ray Data task
+_MOST_STEPS = 256  # in a block, since each also costs some Python
+_TICKETS_PER_RUN = 256  # enough to hide the start of a Ray Data execution
+
+
+def stored(sampler: "ShardedBatchSampler") -> Any:
+    """The sampler's one copy in the object store, whose arrays every process maps."""
+    cluster.connect()
+    if sampler._stored is None:
+        sampler._stored = ray.put(sampler)
+    return sampler._stored
+
+
+@dataclass(frozen=True)
+class SharedSampler:
+    """A batch sampler that lies in Ray's object store, for as long as its maker lives."""
+
+    reference: Any
+    state: dict[str, Any]
+
+    def open(self) -> "ShardedBatchSampler":
+        sampler: ShardedBatchSampler = ray.get(self.reference)
+        sampler._stored = self.reference
+        sampler.load_state_dict(self.state)
+        return sampler
+
+
+@dataclass(frozen=True)
+class _RowMaker:
+    reference: Any
+    schedule: Schedule
+    shard: Shard
+
+    def __call__(self, ticket: Array) -> pa.Table:
+        sampler = ray.get(self.reference)
+        return _table(ticket, (sampler.scheduled(self.schedule, own, self.shard) for own in ticket))
+
+
+def _table(ticket: Array, steps: Iterable[Step]) -> pa.Table:
+    stacks: Step = {}
+    for row, step in enumerate(steps):
+        for key, array in step.items():
+            if not row:
+                stacks[key] = buffers.empty((len(ticket), array.size), array.dtype)
+            stacks[key][row].reshape(array.shape)[...] = array
+    columns = {"epoch": pa.array(ticket[:, EPOCH]), "step": pa.array(ticket[:, INDEX])}
+    for key, stack in stacks.items():
+        ptr = np.arange(len(ticket) + 1) * stack.shape[1]
+        columns[key] = pa.LargeListArray.from_arrays(ptr, pa.array(stack.ravel()))
+    return pa.table(columns)
+
+
+def _example(sampler: "ShardedBatchSampler", shard: Shard) -> tuple[Array, Step]:
+    """A ticket of one step, and that step. All others have its keys, shapes and dtypes."""
+    schedule = sampler._schedule(False)
+    ticket = schedule.steps(0)[:1]
+    return ticket, sampler.scheduled(schedule, ticket[0], shard)
+
+
+def _stage(sampler: "ShardedBatchSampler", schedule: Schedule, shard: Shard) -> execution.Stage:
+    ticket, step = _example(sampler, shard)
+    row = _table(ticket, [step])
+    maker = _RowMaker(stored(sampler), schedule, shard)
+    return execution.Stage(maker, row.schema, row.nbytes, on_this_node=False)
+
+
+def _tickets(stage: execution.Stage, epochs: Iterable[Array]) -> Iterator[Array]:
+    """Cut the epochs' steps into blocks, which may span epoch ends."""
+    size = int(np.clip(_BLOCK_BYTES // stage.row_bytes, 1, _MOST_STEPS))
+    steps = (step for epoch in epochs for step in epoch)
+    while ticket := list(islice(steps, size)):
+        yield np.stack(ticket)
+
+
+def dataset(
+    sampler: "ShardedBatchSampler", epochs: range, shuffle: bool, shard: Shard, fresh_epochs: bool
+) -> Dataset:
+    schedule = sampler._schedule(shuffle)
+    stage = _stage(sampler, schedule, shard)
+    return execution.dataset(
+        stage, list(_tickets(stage, map(schedule.steps, epochs))), fresh_epochs
+    )
+
+
+def decode(sampler: "ShardedBatchSampler", rows: Any, shard: Shard) -> Iterator[Step]:
+    """The steps in a `Dataset` or `DataIterator`."""
+    return _steps(execution.tables(rows), _example(sampler, shard)[1])
+
+
+def _steps(tables: Iterable[pa.Table], like: Step) -> Iterator[Step]:
+    keys = {key: ("", key) for key in like}
+    for block in (block for table in tables for block in arrow.blocks(table, keys)):
+        for key, array in like.items():
+            if keys[key] not in block or (block[keys[key]].sizes != array.size).any():
+                raise ValueError(
+                    f"'rows' lacks a column '{key}' with {array.size} values in each row: "
+                    "use the sampler and the 'shard' that made it"
+                )
+        for row in range(len(block["", "relation"].sizes)):
+            yield {
+                key: copied(block[keys[key]].row(row).reshape(a.shape)) for key, a in like.items()
+            }
+
+
+class RowStream:
+    """The steps from one place on, without end. Dropping it stops the workers."""
+
+    def __init__(
+        self, sampler: "ShardedBatchSampler", epoch: int, position: int, shuffle: bool, shard: Shard
+    ) -> None:
+        schedule = sampler._schedule(shuffle)
+        stage = _stage(sampler, schedule, shard)
+        tickets = _tickets(
+            stage, (schedule.steps(e, position * (e == epoch)) for e in count(epoch))
+        )
+        runs = (list(islice(tickets, _TICKETS_PER_RUN)) for _ in count())
+        self._stream, self._like = execution.Stream(stage, runs), _example(sampler, shard)[1]
+        self._epoch, self._options = epoch, (shuffle, shard)
+        self.next_start: tuple[Any, ...] | None = None  # None within an epoch
+
+    def take_epoch(self, size: int) -> Generator[Step, None, None]:
+        yield from _steps(self._stream.take(size), self._like)
+        self._epoch += 1
+        self.next_start = (self._epoch, 0, *self._options)

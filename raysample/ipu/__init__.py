@@ -1,0 +1,5 @@
+"""The feed from Ray to a PopTorch process on an IPU host. See `__init__.pyi`."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
