@@ -4,6 +4,8 @@ A ticket is a table of steps whose first column is the epoch. One Ray Data task 
 into one block, which has a row for each step.
 """
 
+import logging
+import threading
 import uuid
 from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass
@@ -15,12 +17,15 @@ import pyarrow as pa
 import ray
 from ray.data import Dataset, Datasource, ExecutionResources, ReadTask, TaskPoolStrategy
 from ray.data.block import BlockMetadata
+from ray.exceptions import RayTaskError
 
 from raysample.kernels import buffers
 from raysample.kernels.jit import Array
 from raysample.serving import cluster
+from raysample.store.manifest import StoreError
 
 _MOST_TASKS = 8  # at once; each also keeps every partition's actor busy
+_INTERNAL = "raysample_loader"
 _WORKER_POOL: list[buffers.Pool] = []
 
 
@@ -101,9 +106,30 @@ def dataset(stage: Stage, tickets: Sequence[Array], fresh_epochs: bool = False) 
     return rows
 
 
+class _Tables(Iterator[pa.Table]):
+    """Any thread may close it, and Ray's shutdown does."""
+
+    def __init__(self, source: Generator[pa.Table, None, None]) -> None:
+        self._source, self._lock = source, threading.RLock()
+        cluster.closed_with_ray().add(self)
+
+    def __next__(self) -> pa.Table:
+        with self._lock:
+            cluster.require()
+            return next(self._source)
+
+    def close(self) -> None:
+        with self._lock:
+            self._source.close()
+
+
 def tables(rows: Any) -> Iterator[pa.Table]:
     """The blocks of a `Dataset` or `DataIterator`."""
-    return iter(rows.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0))
+    return _Tables(_blocks(rows))
+
+
+def _blocks(rows: Any) -> Generator[pa.Table, None, None]:
+    yield from rows.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0)
 
 
 class Stream:
@@ -111,13 +137,14 @@ class Stream:
 
     def __init__(self, stage: Stage, runs: Iterator[list[Array]]) -> None:
         """`runs` gives the tickets of one Ray Data execution after another."""
-        self._tables = _run(stage, runs)
+        self._tables = _Tables(_run(stage, runs))
         self._left: pa.Table | None = None
 
     def take(self, count: int) -> Iterator[pa.Table]:
         """The next `count` rows."""
         while count:
-            table = self._left or next(self._tables)
+            if (table := self._left or next(self._tables, None)) is None:
+                raise RuntimeError("The pipeline was closed in mid-epoch")
             self._left, own = table.slice(min(count, len(table))), table.slice(0, count)
             count -= len(own)
             yield own
@@ -127,7 +154,23 @@ class Stream:
 
 
 def _run(stage: Stage, runs: Iterator[list[Array]]) -> Generator[pa.Table, None, None]:
+    for handler in logging.getLogger("ray.data").handlers:
+        if handler.name == "console":
+            handler.addFilter(_is_news)
     for tickets in runs:
         rows = dataset(stage, tickets)
+        rows.set_name(_INTERNAL)
         rows.context.enable_progress_bars = rows.context.print_on_execution_start = False
-        yield from tables(rows)
+        try:
+            yield from _blocks(rows)
+        except RayTaskError as error:
+            if isinstance(error.cause, StoreError):
+                raise error.cause from None
+            raise
+
+
+def _is_news(record: logging.LogRecord) -> bool:
+    """A user who iterates over a loader has not asked about Ray Data's executions."""
+    message = record.getMessage()
+    is_ours = _INTERNAL in message and record.levelno <= logging.INFO
+    return not (is_ours or message.startswith("Progress bars disabled"))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -10,9 +11,10 @@ import pyarrow as pa
 from raysample.kernels.jit import Array
 from raysample.kernels.ragged import Ragged
 from raysample.sampling.attributes import Attributes
-from raysample.sampling.block import Block
+from raysample.sampling.block import Block, slice_block
 from raysample.sampling.schedule import EPOCH, INDEX
 from raysample.sampling.tasks import Plan
+from raysample.sampling.views import ViewTask
 from raysample.store.schema import Schema
 
 
@@ -49,23 +51,35 @@ class RowMaker:
         schema = self.plan.task.partitions.schema
         columns = {"epoch": pa.array(steps[:, EPOCH]), "step": pa.array(steps[:, INDEX])}
         columns |= {column_name(schema, key): _list_array(own) for key, own in block.items()}
-        for key, own in (self.attributes.read(block) if self.attributes else {}).items():
+        for key, own in self._attributes(block, int(steps[0, EPOCH])).items():
             # Rows leave out an attribute whose name is taken; it is read with the batch.
             columns.setdefault(column_name(schema, key), _list_array(own))
         return pa.table(columns)
 
+    def _attributes(self, block: Block, epoch: int) -> Block:
+        if self.attributes is None:
+            return {}
+        if isinstance(self.plan.task, ViewTask):
+            return self.plan.task.read(self.attributes, block, epoch)
+        return self.attributes.read(block)
 
-def blocks(rows: Any, keys: Mapping[str, tuple[str, str]]) -> Iterator[Block]:
-    """Rows, in any of Ray Data's batch formats, as blocks. `keys` names the columns to take."""
+
+def blocks(rows: Any, keys: Mapping[str, tuple[str, str]]) -> Iterator[tuple[int, Block]]:
+    """Rows, in any of Ray Data's batch formats, as blocks of one epoch each, with that epoch.
+
+    `keys` names the columns to take, as far as the rows have them.
+    """
     if isinstance(rows, Mapping):
-        rows = {name: pa.array(list(rows[name])) for name in keys if name in rows}
+        rows = {name: pa.array(list(rows[name])) for name in ("epoch", *keys) if name in rows}
     for chunk in pa.table(rows).to_batches():
-        if len(chunk):
-            yield {
-                key: _ragged(chunk[name])
-                for name, key in keys.items()
-                if name in chunk.schema.names
-            }
+        if "epoch" not in chunk.schema.names:
+            raise ValueError("'rows' lacks the column 'epoch', so it is not from to_dataset")
+        epochs = chunk["epoch"].to_numpy()
+        lists = [field.name for field in chunk.schema if pa.types.is_nested(field.type)]
+        block = {keys[name]: _ragged(chunk[name]) for name in lists if name in keys}
+        starts = np.flatnonzero(np.diff(epochs, prepend=-1)).tolist()
+        for start, stop in pairwise([*starts, len(epochs)]):
+            yield int(epochs[start]), slice_block(block, start, stop)
 
 
 def _ragged(lists: pa.Array) -> Ragged:

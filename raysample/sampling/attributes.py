@@ -1,18 +1,20 @@
-"""The stored attributes that go with a block's nodes and edges."""
+"""The attributes that go with a block's nodes and edges."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Container
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from raysample.kernels import buffers
+from raysample.kernels.jit import Array
 from raysample.kernels.ragged import Ragged
+from raysample.sampling.augmentation import FEATURES, Augmentation
 from raysample.sampling.block import Block
 from raysample.sampling.partitions import Partitions
-from raysample.sampling.rows import Rows, Wanted
+from raysample.sampling.rows import Allocate, Rows, Wanted
 from raysample.store.schema import ARROW, Column, NodeType, Table
-
-# For each table of a block: the table, its rows, and where each batch's rows start.
-Fetched = dict[str, tuple[Table, Rows, np.ndarray]]
 
 
 def item_size(dtype: str) -> int:
@@ -25,46 +27,113 @@ def row_size(column: Column) -> int:
     return 64 if column.dtype == ARROW else math.prod(column.shape) * item_size(column.dtype)
 
 
+def id_field(table: Table) -> str:
+    return "n_id" if isinstance(table, NodeType) else "e_id"
+
+
+class Lookup(NamedTuple):
+    """Which stored rows some ids stand for. Padding and added edges have none, and get zeros."""
+
+    origins: list[Array]  # as `Augmentation.origins`; the last holds the rows to read
+    blank: Array | None  # bool
+    view: Augmentation | None
+
+    @classmethod
+    def of(cls, table: Table, ids: Array, view: Augmentation | None) -> "Lookup":
+        unsigned, blank = ids.view(f"u{ids.itemsize}"), None
+        if len(ids) and unsigned.max() >= table.count:
+            blank = unsigned >= table.count
+            ids = np.where(blank, 0, ids)
+        view = view if table.count else None
+        return cls(view.origins(table.id, table.count, ids) if view else [ids], blank, view)
+
+    def erase(self, table: Table, own: slice, rows: Array) -> None:
+        if self.view:
+            self.view.erase(table.id, [ids[own] for ids in self.origins], rows)
+        if self.blank is not None:
+            rows[self.blank[own]] = 0
+
+
+class Fetched(NamedTuple):
+    """Some columns of one table, for all batches of a block."""
+
+    table: Table
+    names: list[str]
+    lookup: Lookup
+    ptr: Array
+    rows: Rows
+
+    @property
+    def row_size(self) -> int:
+        return sum(row_size(self.table.columns[name]) for name in self.names)
+
+
 @dataclass(frozen=True)
 class Attributes:
     partitions: Partitions
     tables: tuple[Table, ...]  # with only the columns to read
+    augmentation: Augmentation = field(default_factory=Augmentation)
 
-    def _ids(self, block: Block) -> dict[str, tuple[Table, Ragged]]:
-        keys = {
-            t.id: (t, (t.id, "n_id" if isinstance(t, NodeType) else "e_id")) for t in self.tables
-        }
-        return {
-            id_: (t, block[key]) for id_, (t, key) in keys.items() if t.columns and key in block
-        }
+    def view_of(self, table: Table, name: str) -> Augmentation | None:
+        """The view, if it changes this attribute."""
+        is_feature = name in FEATURES and isinstance(table, NodeType)
+        return self.augmentation if is_feature and self.augmentation.changes_features else None
 
-    def size(self, block: Block) -> np.ndarray | int:
-        """The bytes of each batch's attributes."""
-        tables = self._ids(block).values()
-        return sum(ids.sizes * sum(map(row_size, t.columns.values())) for t, ids in tables)
+    def size(self, block: Block) -> int:
+        """The bytes of the block's attributes."""
+        return sum(
+            len(block[key].values) * sum(map(row_size, table.columns.values()))
+            for table in self.tables
+            if table.columns and (key := (table.id, id_field(table))) in block
+        )
 
-    def fetch(self, block: Block, skip: Block | None = None) -> Fetched:
+    def fetch(self, block: Block, skip: Container[tuple[str, str]] = ()) -> list[Fetched]:
         """Bring the block's rows within reach, but for the attributes in `skip`."""
-        wanted = {}
-        for id_, (table, ids) in self._ids(block).items():
-            arrays = {
-                table.column_array(name): column.dtype == ARROW
-                for name, column in table.columns.items()
-                if (id_, name) not in (skip or ())
-            }
-            if arrays:
-                wanted[id_] = table, Wanted(id_, arrays, ids.values), ids.ptr
-        found = self.partitions.fetch([one for _, one, _ in wanted.values()])
-        return {
-            id_: (table, rows, ptr) for (id_, (table, _, ptr)), rows in zip(wanted.items(), found)
-        }
+        groups, wanted = [], []
+        for table in self.tables:
+            if not table.columns or (ids := block.get((table.id, id_field(table)))) is None:
+                continue
+            kinds: dict[tuple[Augmentation | None, bool], list[str]] = {}
+            for name in (name for name in table.columns if (table.id, name) not in skip):
+                packed = table.columns[name].dtype == ARROW
+                kinds.setdefault((self.view_of(table, name), packed), []).append(name)
+            for (view, packed), names in kinds.items():
+                lookup = Lookup.of(table, ids.values, view)
+                arrays = {table.column_array(n): packed for n in names}
+                groups.append((table, names, lookup, ids.ptr))
+                wanted.append(
+                    Wanted(
+                        table.id, arrays, lookup.origins[-1][: len(ids.values) * bool(table.count)]
+                    )
+                )
+        return [Fetched(*group, rows) for group, rows in zip(groups, self.partitions.fetch(wanted))]
 
     def read(self, block: Block) -> Block:
         """The attributes as further columns for the block."""
-        columns = {}
-        for id_, (table, rows, ptr) in self.fetch(block).items():
-            for name, column in table.columns.items():
-                shards = rows.shards[table.column_array(name)]
-                take = shards.take_arrow if column.dtype == ARROW else shards.take
-                columns[id_, name] = Ragged(take(rows.ids), ptr)
-        return columns
+        return take(self.fetch(block), 0, None)
+
+
+def take(
+    fetched: list[Fetched], start: int, stop: int | None, allocate: Allocate = buffers.empty
+) -> Block:
+    """Copy out the rows of some batches. Python values come as an Arrow array."""
+    columns = {}
+    for table, names, lookup, ptr, rows in fetched:
+        ptr = ptr[start : None if stop is None else stop + 1]
+        own = slice(ptr[0], ptr[-1])
+        for name in names:
+            shards = rows.shards[table.column_array(name)]
+            values: Any
+            if table.columns[name].dtype == ARROW:
+                values = shards.take_arrow(rows.ids[own])
+                if lookup.blank is not None:
+                    values = values.take(
+                        np.ma.array(np.arange(ptr[-1] - ptr[0]), mask=lookup.blank[own])
+                    )
+            else:
+                values = shards.take(rows.ids[own], allocate)
+                if not table.count:
+                    values = np.zeros((ptr[-1] - ptr[0], *values.shape[1:]), values.dtype)
+                lookup.erase(table, own, values)
+            columns[table.id, name] = Ragged(values, ptr - ptr[0])
+    return columns

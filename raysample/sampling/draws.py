@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from raysample.kernels import book, buffers, choose, columns, ragged
+from raysample.kernels import augment, book, buffers, choose, columns, pairs, ragged
 from raysample.kernels.jit import Array
 from raysample.store.manifest import StoreError
 from raysample.store.partition import Partition
@@ -57,13 +57,16 @@ class Columns:
             arrays = [partition.get(edge_type, name) for name in _ARRAYS]
             addresses = [0 if array is None else array.ctypes.data for array in arrays]
             self.table[partition.index] = *addresses, len(partition.arrays[f"{edge_type.id}/edges"])
-        self._in_view = partitions[0].get(edge_type, "hidden") is not None
+        self._rules, self._first = partitions[0].rules(edge_type), partitions[0]
+        self._in_view = len(self._rules) or partitions[0].get(edge_type, "hidden") is not None
         self._has_two_times = partitions[0].get(edge_type, "earliest") is not None
 
     def spans(self, nodes: Array, latest: Array | None, after: Array | None = None) -> Array:
         """Each node's in-edges whose time is in (after, latest]."""
         spans = buffers.empty((len(nodes), 3), np.int64)
         self._require(columns.locate(self.table, nodes, spans))
+        if len(self._rules):
+            augment.empty_dropped_columns(self._rules, nodes, spans)
         if latest is not None:
             columns.narrow(self.table, spans, latest, columns.STOP)
         if after is not None:
@@ -72,7 +75,11 @@ class Columns:
 
     def draw(self, query: Query) -> Drawn:
         spans, dtype = self.spans(query.nodes, query.latest, query.after), self._no_bans.dtype
-        most, longest = columns.most_picks(spans, query.fanout, query.replace)
+        added, whole = self._first.added(self._edge_type, query.nodes), spans
+        if len(added.ptr):
+            whole = spans.copy()
+            whole[:, columns.STOP] += added.sizes
+        most, longest = columns.most_picks(whole, query.fanout, query.replace)
         picks, ptr = buffers.empty(most, np.int64), buffers.empty(len(spans) + 1, np.int64)
         common = self.table, spans, query.keys, query.fanout, query.replace, query.last
         after = query.after if self._has_two_times else None
@@ -83,6 +90,9 @@ class Columns:
                 _NO_TIMES if after is None else after,
                 _NO_SPANS if query.ban_spans is None else query.ban_spans,
                 self._no_bans if query.banned is None else query.banned,
+                self._rules,
+                added.ptr,
+                added.values,
                 longest,
                 picks,
                 ptr,
@@ -93,6 +103,15 @@ class Columns:
         sources, edge_ids = buffers.empty(total, dtype), buffers.empty(total, dtype)
         self._require(columns.read_edges(picks[:total], sources, edge_ids, self._num_sources))
         return Drawn(ptr, sources, edge_ids)
+
+    def are_linked(self, src: Array, dst: Array, latest: Array | None) -> Array:
+        """Whether each pair has a visible edge."""
+        linked, added = np.empty(len(src), np.bool_), self._first.added(self._edge_type, dst)
+        pairs.are_linked(self.table, self.spans(dst, latest), self._rules, src, linked)
+        if len(added.ptr):
+            asked = added.row_of_each()
+            linked[asked[added.values[:, 0] == src[asked]]] = True
+        return linked
 
     def _require(self, sound: bool) -> None:
         if not sound:

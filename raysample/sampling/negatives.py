@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from raysample.kernels import book, pairs, random
+from raysample.kernels import book, random
 from raysample.kernels.jit import Array
 from raysample.kernels.ragged import offsets
 from raysample.sampling.candidates import Candidates, Pools
@@ -83,9 +83,7 @@ class Negatives:
 def _are_linked(
     local: LocalPartitions, edge_type: str, src: Array, dst: Array, latest: Array | None
 ) -> Array:
-    columns, linked = local.columns(edge_type), np.empty(len(src), np.bool_)
-    pairs.are_linked(columns.table, columns.spans(dst, latest), src, linked)
-    return linked
+    return local.columns(edge_type).are_linked(src, dst, latest)
 
 
 class _Search:

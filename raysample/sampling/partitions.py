@@ -4,9 +4,7 @@ import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol, Self
 
-import numpy as np
-
-from raysample.kernels import book, buffers
+from raysample.kernels import buffers
 from raysample.kernels.jit import Array
 from raysample.sampling.draws import Columns, Drawn, Query
 from raysample.sampling.rows import Rows, Shards, Wanted
@@ -41,6 +39,9 @@ class Partitions(Protocol):
     def extended(self, arrays: Sequence[dict[str, Array]]) -> "Partitions":
         """The same partitions with further arrays for each, in place of any earlier ones."""
 
+    def with_rules(self, rules: dict[str, Array]) -> "Partitions":
+        """The same partitions with an augmented view's rules, in place of any earlier ones."""
+
     def close(self) -> None: ...
 
 
@@ -52,6 +53,7 @@ class LocalPartitions:
     def __init__(self, held: Sequence[Partition], kernel: str = "numba") -> None:
         self.schema, self.parts, self.kernel = held[0].schema, held[0].parts, kernel
         self._held, self._extra = held, [dict[str, Array]() for _ in held]
+        self._rules: dict[str, Array] = {}
         self._store: tuple[Any, ...] | None = None  # the arguments of `open`
         self._temporary: tempfile.TemporaryDirectory[str] | None = None
         self._pool = buffers.keep()
@@ -89,13 +91,16 @@ class LocalPartitions:
     def held(self) -> list[Partition]:
         if not self._held:
             raise ValueError("The graph is closed")
-        return [partition.extended(extra) for partition, extra in zip(self._held, self._extra)]
+        return [one.extended(extra | self._rules) for one, extra in zip(self._held, self._extra)]
 
     @property
     def only(self) -> Partition:
         """The partition that `ask` addressed."""
         (partition,) = self.held
         return partition
+
+    def array(self, name: str) -> Array:
+        return self.only.arrays[name]
 
     def columns(self, edge_type_id: str) -> Columns:
         if (found := self._columns.get(edge_type_id)) is None:
@@ -117,10 +122,8 @@ class LocalPartitions:
         return [self.columns(query.edge_type).draw(query) for query in queries]
 
     def fetch(self, wanted: Sequence[Wanted]) -> list[Rows]:
-        return [
-            Rows({name: self.shards(name, packed) for name, packed in one.arrays.items()}, one.ids)
-            for one in wanted
-        ]
+        shards = ({k: self.shards(k, packed) for k, packed in one.arrays.items()} for one in wanted)
+        return [Rows(own, one.ids, len(one.ids)) for own, one in zip(shards, wanted)]
 
     def ask(self, function: Callable[..., Any], arguments: Mapping[int, tuple]) -> dict[int, Any]:
         if not self._alone:
@@ -131,8 +134,14 @@ class LocalPartitions:
         return value
 
     def extended(self, arrays: Sequence[dict[str, Array]]) -> "LocalPartitions":
+        return self._changed(_extra=list(arrays))
+
+    def with_rules(self, rules: dict[str, Array]) -> "LocalPartitions":
+        return self._changed(_rules=rules)
+
+    def _changed(self, **changes: Any) -> "LocalPartitions":
         other = object.__new__(LocalPartitions)
-        other.__dict__ = self.__dict__ | {"_extra": list(arrays)}
+        other.__dict__ = self.__dict__ | changes
         other._forget()
         return other
 
@@ -143,15 +152,14 @@ class LocalPartitions:
     def __reduce__(self) -> tuple[Any, ...]:
         """A store travels as its path. Addresses mean nothing elsewhere, so no cache travels."""
         held = () if self._store and self.held else self._held
-        return _restore, (self._store, held, self.kernel, self._extra)
+        return _restore, (self._store, held, self.kernel, self._extra, self._rules)
 
 
 def _restore(
-    store: Any, held: Sequence[Partition], kernel: str, extra: list[dict[str, Array]]
+    store: Any, held: Sequence[Partition], kernel: str, extra: Any, rules: dict[str, Array]
 ) -> LocalPartitions:
-    return (LocalPartitions.open(*store) if store else LocalPartitions(held, kernel)).extended(
-        extra
-    )
+    whole = LocalPartitions.open(*store) if store else LocalPartitions(held, kernel)
+    return whole.extended(extra).with_rules(rules)
 
 
 def ask_all(partitions: Partitions, function: Callable[..., Any], *arguments: Any) -> list[Any]:
@@ -166,13 +174,3 @@ def read_rows(partitions: Partitions, array: str, ids: Array, column: Column | N
     wanted = Wanted(array.split("/")[0], {array: bool(column and column.dtype == ARROW)}, ids)
     (rows,) = partitions.fetch([wanted])
     return rows.shards[array].take(rows.ids)
-
-
-def _true_rows(local: LocalPartitions, array: str) -> Array:
-    partition = local.only
-    return book.ids_at(partition.index, np.flatnonzero(partition.arrays[array]), partition.parts)
-
-
-def ids_where(partitions: Partitions, array: str) -> Array:
-    """The ids at which a boolean array is true, in order."""
-    return np.sort(np.concatenate(ask_all(partitions, _true_rows, array)), kind="stable")

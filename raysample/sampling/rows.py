@@ -59,3 +59,6 @@ class Rows(NamedTuple):
 
     shards: dict[str, Shards]
     ids: Array
+    local: int  # rows that are read from this machine's partitions
+    remote: int = 0  # rows that came from actors
+    cached: int = 0  # rows that the machine's cache spared them

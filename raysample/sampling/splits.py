@@ -33,8 +33,23 @@ def _chosen(partition: Partition, edge_type: EdgeType, choice: Choice) -> Array:
 
 
 def _list_chosen(local: LocalPartitions, edge_type: EdgeType, choice: Choice) -> list[Array]:
-    edges = local.only.edge_list(edge_type, _chosen(local.only, edge_type, choice))
-    return [edges["id"], edges["src"], edges["dst"]]
+    partition = local.only
+    edges = partition.edge_list(edge_type, _chosen(partition, edge_type, choice))
+    found, nodes = [edges["id"], edges["src"], edges["dst"]], partition.nodes(edge_type)
+    if choice is None and len((added := partition.added(edge_type, nodes)).values):
+        more = added.values[:, 1], added.values[:, 0], np.repeat(nodes, added.sizes)
+        return [np.concatenate(both) for both in zip(found, more)]
+    return found
+
+
+def _count_shown(local: LocalPartitions, edge_type: EdgeType) -> int:
+    added = local.only.added(edge_type, local.only.nodes(edge_type))
+    return int(np.count_nonzero(~local.only.hidden(edge_type))) + len(added.values)
+
+
+def count_edges(partitions: Partitions, edge_type: EdgeType) -> int:
+    """How many edges a view shows."""
+    return sum(ask_all(partitions, _count_shown, edge_type))
 
 
 def list_edges(partitions: Partitions, edge_type: EdgeType, choice: Choice) -> list[Array]:
@@ -44,10 +59,10 @@ def list_edges(partitions: Partitions, edge_type: EdgeType, choice: Choice) -> l
     """
     found = ask_all(partitions, _list_chosen, edge_type, partitions.share(choice))
     ids, src, dst = (np.concatenate(column) for column in zip(*found))
-    if 8 * len(ids) < edge_type.count:
+    if 8 * len(ids) <= edge_type.count:
         order = np.argsort(ids)
     else:  # a counting sort
-        order = np.full(edge_type.count, -1, ids.dtype)
+        order = np.full(ids.max() + 1, -1, ids.dtype)
         order[ids] = np.arange(len(ids), dtype=ids.dtype)
         order = order[order >= 0]
     return [ids[order], src[order], dst[order]]

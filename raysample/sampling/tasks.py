@@ -19,6 +19,9 @@ class Task(Protocol):
     @property
     def partitions(self) -> Partitions: ...
 
+    @property
+    def options(self) -> hops.Options: ...
+
     def sample(self, keys: Array, inputs: Ragged, epoch: int, dtype: Any) -> Block:
         """One mini-batch for each key, from its row of positions among the inputs."""
 

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 import ray
 
-from raysample.kernels.jit import Array
 from raysample.sampling.partitions import LocalPartitions
 from raysample.store.location import Location
 from raysample.store.manifest import Manifest, StoreError
@@ -54,9 +53,10 @@ class PartitionActor:
         files = tuple(file.path for file in self._manifest.partitions[self._index])
         return Home(ray.get_runtime_context().get_node_id(), self._folder, files)
 
-    def run(self, function: Callable[..., Any], extra: dict[str, Array] | None, *args: Any) -> Any:
+    def run(self, function: Callable[..., Any], extra: Any, rules: Any, *args: Any) -> Any:
         local = self._loaded()
-        return function(local.extended([extra]) if extra else local, *args)
+        local = local.extended([extra]) if extra else local
+        return function(local.with_rules(rules) if rules else local, *args)
 
     def remove_copy(self) -> None:
         if not self._store.is_local:

@@ -7,8 +7,6 @@ from typing import Any
 import numpy as np
 import ray
 from ray import cloudpickle
-from ray.exceptions import RayError
-from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from raysample.kernels import book, buffers
 from raysample.kernels.jit import Array
@@ -16,13 +14,12 @@ from raysample.sampling.draws import Drawn, Query, draw_by_owner
 from raysample.sampling.nodes import distinct
 from raysample.sampling.partitions import LocalPartitions
 from raysample.sampling.rows import Rows, Shards, Wanted
-from raysample.serving import calls, cluster, placement
-from raysample.serving.actor import Home, PartitionActor
+from raysample.serving import calls, cluster, fleet
+from raysample.serving.actor import Home
+from raysample.serving.cache import Cache
 from raysample.store.location import Location
 from raysample.store.manifest import Manifest, StoreError
 from raysample.store.partition import Partition, map_partition, pack_values
-
-_NAMESPACE = "raysample"
 
 
 class ServedPartitions:
@@ -37,31 +34,39 @@ class ServedPartitions:
         kernel: str,
         replicas: int,
         name: str | None,
+        cache_bytes: int | None,
     ) -> None:
         cluster.connect()
         self.schema, self.parts, self.kernel = manifest.schema, len(manifest.partitions), kernel
         self._manifest, self._local_reads, self._name = manifest, local_reads, name
-        self._actors = _find(name, self.parts) if name else []
+        # Where local reads are off, the user wants the rows from the actors.
+        self.cache_bytes = 0 if cache_bytes is None and not local_reads else cache_bytes
+        self._actors = fleet.find(name) if name else []
         self._is_owner = not self._actors
-        self._actors = self._actors or _start(store, manifest, kernel, replicas, name)
+        if len(self._actors) < self.parts and self._serves(manifest):  # another job may be midway
+            self._actors = fleet.start(store, manifest, kernel, replicas, name)
+        self.identity = f"{self._actors[0][0]._actor_id.hex()}/{local_reads}/{cache_bytes}"
         self._extra: list[Any] = [None] * self.parts
+        self._rules: dict[str, Array] = {}
         self._forget()
         try:
+            if not self._serves(manifest):
+                raise ValueError(f"'name' is {name!r}, under which another store is being served")
             self._homes = self._find_homes()
         except BaseException:
-            self.close(stop=self._is_owner)
+            fleet.stop(self._actors * self._is_owner)
             raise
-        if name and any(
-            home.files != tuple(file.path for file in files)
-            for homes, files in zip(self._homes, manifest.partitions)
-            for home in homes
-        ):
-            raise ValueError(f"'name' is {name!r}, under which another store is being served")
+
+    def _serves(self, manifest: Manifest) -> bool:
+        """Whether the actors, if there are any, have this store's files."""
+        first = {0: actors for actors in self._actors[:1]}
+        homes = calls.call(first, lambda _, actor: actor.home.remote()).values()
+        return all(home.files == tuple(f.path for f in manifest.partitions[0]) for home in homes)
 
     def _forget(self) -> None:
         self._preferred: list[list[Any]] = []
         self._mapped: dict[int, Partition] | None = None
-        self._pool = buffers.keep()
+        self._pool, self._cache = buffers.keep(), Cache()
 
     def _find_homes(self) -> list[list[Home]]:
         by_replica = [
@@ -73,6 +78,7 @@ class ServedPartitions:
     def ask(self, function: Callable[..., Any], arguments: Mapping[int, tuple]) -> dict[int, Any]:
         if not self._actors:
             raise ValueError("The graph is closed")
+        cluster.require()
         if not self._preferred:
             self._preferred = [
                 calls.by_preference(actors, [home.node_id for home in homes])
@@ -80,7 +86,9 @@ class ServedPartitions:
             ]
         return calls.call(
             {part: self._preferred[part] for part in arguments},
-            lambda part, actor: actor.run.remote(function, self._extra[part], *arguments[part]),
+            lambda part, actor: actor.run.remote(
+                function, self._extra[part], self._rules, *arguments[part]
+            ),
         )
 
     def draw(self, queries: Sequence[Query]) -> list[Drawn]:
@@ -93,6 +101,7 @@ class ServedPartitions:
     def mapped(self) -> dict[int, Partition]:
         """The partitions whose rows this process reads from memory maps."""
         if self._mapped is None:
+            cluster.require()
             here, mapped = ray.get_runtime_context().get_node_id(), {}
             for part, homes in enumerate(self._homes if self._local_reads else ()):
                 for home in (home for home in homes if home.node_id == here):
@@ -102,99 +111,96 @@ class ServedPartitions:
         return self._mapped
 
     def fetch(self, wanted: Sequence[Wanted]) -> list[Rows]:
-        """Each remote row is requested once. Its id is rewritten to its place in the answer."""
-        requests: dict[int, list[Wanted]] = {}
-        rewritten = []
-        for one in wanted:
-            ids = one.ids
-            if len(self.mapped) < self.parts:
-                count = next(table.count for table in self.schema.tables if table.id == one.table)
-                unique, places = distinct(ids.astype(self.schema.index_dtype, copy=False), count)
-                codes = unique.astype(np.int64)
-                # Without any row, partition 0 still tells the arrays' dtypes and shapes.
-                for part, own in (book.split(unique, self.parts) or {0: places}).items():
-                    if part not in self.mapped:
-                        requests.setdefault(part, []).append(one._replace(ids=unique[own]))
-                        codes[own] = book.ids_at(part, np.arange(len(own)), self.parts)
-                ids = codes.take(places)
-            rewritten.append(ids)
-        pieces = {part: partition.arrays for part, partition in self.mapped.items()}
-        pieces |= self.ask(_read_rows, {part: (own,) for part, own in requests.items()})
-        return [
-            Rows(
-                {
-                    name: Shards([pieces.get(p, {}).get(name) for p in range(self.parts)], packed)
-                    for name, packed in one.arrays.items()
-                },
-                ids,
-            )
-            for one, ids in zip(wanted, rewritten)
-        ]
+        """Each remote row is requested once."""
+        requests: dict[int, list[tuple[int, Wanted]]] = {}
+        routes = [self._route(number, one, requests) for number, one in enumerate(wanted)]
+        answers = self.ask(_read_rows, {part: (own,) for part, own in requests.items()})
+        found = []
+        for number, (one, (rows, cached)) in enumerate(zip(wanted, routes)):
+            sources = [
+                self.mapped[p].arrays if p in self.mapped else answers.get(p, {}).get(number, {})
+                for p in range(self.parts)
+            ] + cached
+            for name, packed in one.arrays.items():
+                rows.shards[name] = Shards([source.get(name) for source in sources], packed)
+            found.append(rows)
+        return found
+
+    def _route(
+        self, number: int, one: Wanted, requests: dict[int, list[tuple[int, Wanted]]]
+    ) -> tuple[Rows, list[dict[str, Array]]]:
+        """Add what is remote to the requests, and rewrite each id to its row's place: in a mapped
+        partition, in an answer, or in the cache, which counts as one more partition."""
+        if len(self.mapped) == self.parts:
+            return Rows({}, one.ids, len(one.ids)), []
+        count = next(table.count for table in self.schema.tables if table.id == one.table)
+        unique, places = distinct(one.ids.astype(self.schema.index_dtype, copy=False), count)
+        cache = self._cache.rows.get(one.table)
+        cached = [cache.arrays] if cache and set(one.arrays) <= set(cache.arrays) else []
+        slots, codes = self.parts + len(cached), np.empty(len(unique), np.int64)
+        rest, remote = np.arange(len(unique)), 0
+        if cache and cached:
+            held, rows = cache.find(unique)
+            codes[held], rest = book.ids_at(self.parts, rows, slots), np.flatnonzero(~held)
+        # Without any row, partition 0 still tells the arrays' dtypes and shapes.
+        for part, own in (book.split(unique[rest], self.parts) or {0: rest}).items():
+            ids = unique[own := rest[own]]
+            if part in self.mapped:
+                codes[own] = book.ids_at(
+                    part, book.rows_of(ids, self.parts).astype(np.int64), slots
+                )
+            else:
+                requests.setdefault(part, []).append((number, one._replace(ids=ids)))
+                codes[own], remote = (
+                    book.ids_at(part, np.arange(len(own)), slots),
+                    remote + len(own),
+                )
+        return Rows(
+            {}, codes.take(places), len(rest) - remote, remote, len(unique) - len(rest)
+        ), cached
 
     def share(self, value: Any) -> Any:
         return ray.put(value)
 
     def extended(self, arrays: Sequence[dict[str, Array]]) -> "ServedPartitions":
+        return self._changed(_extra=[ray.put(own) if own else None for own in arrays])
+
+    def with_rules(self, rules: dict[str, Array]) -> "ServedPartitions":
+        return self._changed(_rules=rules)
+
+    def with_cache(self, cache: Cache) -> "ServedPartitions":
+        return self._changed(_cache=cache)
+
+    def _changed(self, **changes: Any) -> "ServedPartitions":
         other = object.__new__(ServedPartitions)
-        extra = [ray.put(own) if own else None for own in arrays]
-        other.__dict__ = self.__dict__ | {"_extra": extra, "_is_owner": False}
+        other.__dict__ = self.__dict__ | changes | {"_is_owner": False}
         return other
 
-    def close(self, stop: bool = False) -> None:
-        """Stop the actors if this object started them and they have no name, or if told to."""
-        actors = [actor for own in self._actors for actor in own]
-        self._actors, self._extra = [], []
+    def close(self) -> None:
+        """Stop the actors if this object started them and they have no name."""
+        actors, self._actors, self._extra = self._actors, [], []
         self._forget()
-        if ray.is_initialized() and (stop or (self._is_owner and not self._name)):
-            with contextlib.suppress(RayError):
-                ray.get([actor.remove_copy.remote() for actor in actors], timeout=10)
-            for actor in actors:
-                ray.kill(actor)
+        if ray.is_initialized() and self._is_owner and not self._name:
+            fleet.stop(actors)
 
-    def __getstate__(self) -> bytes:
-        state = self.__dict__ | {"_is_owner": False, "_preferred": [], "_mapped": None}
-        return bytes(cloudpickle.dumps(state))  # only Ray's pickler keeps object references whole
+    def __getstate__(self) -> tuple[cluster.Address, bytes]:
+        """Only Ray's pickler keeps object references whole."""
+        own = {"_is_owner": False, "_preferred": [], "_mapped": None, "_cache": Cache()}
+        return cluster.address(), cloudpickle.dumps(self.__dict__ | own)
 
-    def __setstate__(self, state: bytes) -> None:
-        self.__dict__ = cloudpickle.loads(state)
+    def __setstate__(self, state: tuple[cluster.Address, bytes]) -> None:
+        cluster.join(state[0])
+        self.__dict__ = cloudpickle.loads(state[1])
 
 
-def _read_rows(local: LocalPartitions, wanted: list[Wanted]) -> dict[str, Array]:
-    found = {}
-    for one in wanted:
+def _read_rows(
+    local: LocalPartitions, wanted: list[tuple[int, Wanted]]
+) -> dict[int, dict[str, Array]]:
+    found: dict[int, dict[str, Array]] = {number: {} for number, _ in wanted}
+    for number, one in wanted:
         for name, packed in one.arrays.items():
             shards = local.shards(name, packed)
-            found[name] = (
+            found[number][name] = (
                 pack_values(shards.take_arrow(one.ids)) if packed else shards.take(one.ids)
             )
     return found
-
-
-def _start(
-    store: Location, manifest: Manifest, kernel: str, replicas: int, name: str | None
-) -> list[list[Any]]:
-    sizes = manifest.partition_bytes()
-    nodes = placement.place(sizes, placement.free_memory(store, manifest), replicas)
-
-    def start(part: int, replica: int, node: str) -> Any:
-        options = {
-            "memory": sizes[part],
-            "scheduling_strategy": NodeAffinitySchedulingStrategy(node, soft=True),
-        }
-        if name:
-            options |= {"name": f"{name}/{part}/{replica}", "namespace": _NAMESPACE}
-            options |= {"lifetime": "detached", "get_if_exists": True}
-        # Passed by value: an argument in the object store could be gone when the actor restarts.
-        return PartitionActor.options(**options).remote(store, manifest.only(part), part, kernel)  # type: ignore[attr-defined]
-
-    return [[start(p, r, node) for r, node in enumerate(own)] for p, own in enumerate(nodes)]
-
-
-def _find(name: str, parts: int) -> list[list[Any]]:
-    """The actors that already serve under a name, if every partition has one."""
-    found: list[list[Any]] = [[] for _ in range(parts)]
-    for part, actors in enumerate(found):
-        with contextlib.suppress(ValueError):
-            while True:
-                actors.append(ray.get_actor(f"{name}/{part}/{len(actors)}", _NAMESPACE))
-    return found if all(found) else []

@@ -1,17 +1,22 @@
 """Joining the running Ray cluster, or starting a local one that keeps to this machine."""
 
 import atexit
+import contextlib
+import functools
+import ipaddress
 import os
 import shutil
 import site
 import sys
 import tempfile
+import weakref
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from unittest import mock
 
 import ray
-from ray._private import ray_constants, services
+from ray._private import ray_constants, services, worker
 
 _LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
 _PRIVATE = {
@@ -22,11 +27,32 @@ _PRIVATE = {
 }
 
 
-def is_running() -> bool:
-    """Whether there is a cluster to join."""
-    if "RAY_ADDRESS" in os.environ:
-        return bool(ray.is_initialized() or os.environ["RAY_ADDRESS"] != "local")
-    return bool(ray.is_initialized() or services.canonicalize_bootstrap_address(None))
+class Address(NamedTuple):
+    gcs: str
+    is_private: bool
+
+
+def is_private() -> bool:
+    """Whether the connected Ray listens on loopback only."""
+    return ipaddress.ip_address(ray.util.get_node_ip_address()).is_loopback
+
+
+def address() -> Address:
+    """With which another process can `join` this one's cluster."""
+    require()
+    return Address(ray.get_runtime_context().gcs_address, is_private())
+
+
+def require() -> None:
+    """Any call to Ray would otherwise start a new one, with its defaults."""
+    if not ray.is_initialized():
+        raise RuntimeError("The Ray that served this graph has been shut down")
+
+
+def join(other: Address) -> None:
+    if not ray.is_initialized():
+        with _private() if other.is_private else contextlib.nullcontext():
+            ray.init(other.gcs)
 
 
 def connect(**local_options: Any) -> None:
@@ -36,7 +62,8 @@ def connect(**local_options: Any) -> None:
     """
     if ray.is_initialized():
         return
-    if is_running():
+    named = os.environ.get("RAY_ADDRESS")
+    if named != "local" and (named or services.canonicalize_bootstrap_address(None)):
         ray.init()
         return
     start_head = services.start_api_server
@@ -44,16 +71,31 @@ def connect(**local_options: Any) -> None:
     def start_head_offline(*args: Any, **kwargs: Any) -> Any:
         home = tempfile.mkdtemp(prefix="raysample-home-")
         atexit.register(shutil.rmtree, home, ignore_errors=True)
-        with mock.patch.dict(os.environ, _offline_home(Path(home))):
+        with _environment(_offline_home(Path(home))):
             return start_head(*args, **kwargs)
 
-    # Ray reads its settings when it is imported, and its processes inherit the environment.
-    with (
-        mock.patch.dict(os.environ, _PRIVATE),
-        mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
-        mock.patch.object(services, "start_api_server", start_head_offline),
-    ):
+    with _private(), mock.patch.object(services, "start_api_server", start_head_offline):
         ray.init("local", **{"include_dashboard": False} | local_options)
+
+
+@contextlib.contextmanager
+def _environment(values: dict[str, str]) -> Iterator[None]:
+    """Restores only these, since Ray sets others that must last."""
+    before = {name: os.environ[name] for name in values if name in os.environ}
+    os.environ.update(values)
+    try:
+        yield
+    finally:
+        for name in values:
+            del os.environ[name]
+        os.environ.update(before)
+
+
+@contextlib.contextmanager
+def _private() -> Iterator[None]:
+    """Ray reads its settings when it is imported, and its processes inherit the environment."""
+    with _environment(_PRIVATE), mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False):
+        yield
 
 
 def _offline_home(folder: Path) -> dict[str, str]:
@@ -62,3 +104,19 @@ def _offline_home(folder: Path) -> dict[str, str]:
     (folder / "ray_bootstrap_config.yaml").write_text("{}")
     (folder / ".ray").symlink_to(Path.home() / ".ray")  # for the authentication token
     return {"HOME": str(folder), "PYTHONUSERBASE": site.getuserbase()}
+
+
+@functools.cache
+def closed_with_ray() -> weakref.WeakSet[Any]:
+    """Objects to `close` before Ray shuts down, which has no hook for it. A Ray Data thread that
+    outlived it would start a new Ray, with its defaults."""
+    members: weakref.WeakSet[Any] = weakref.WeakSet()
+    disconnect = worker.disconnect
+
+    def close_and_disconnect(*args: Any, **kwargs: Any) -> None:
+        for member in list(members):
+            member.close()
+        disconnect(*args, **kwargs)
+
+    worker.disconnect = close_and_disconnect
+    return members

@@ -10,8 +10,9 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import fs
 
-from raysample.kernels import book
+from raysample.kernels import augment, book
 from raysample.kernels.jit import Array
+from raysample.kernels.ragged import Ragged
 from raysample.store.location import Location
 from raysample.store.manifest import Manifest, check_files
 from raysample.store.schema import EdgeType, Schema
@@ -19,7 +20,8 @@ from raysample.store.schema import EdgeType, Schema
 
 @dataclass(frozen=True)
 class Partition:
-    """`docs/store.md` lists the arrays. A view adds `<edge type>/hidden`, one bit an edge."""
+    """`docs/store.md` lists the arrays. A split adds `<edge type>/hidden`, one bit an edge, and an
+    augmented view `<edge type>/rules`."""
 
     schema: Schema
     index: int
@@ -32,19 +34,40 @@ class Partition:
     def get(self, edge_type: EdgeType, name: str) -> Array | None:
         return self.arrays.get(f"{edge_type.id}/{name}")
 
+    def rules(self, edge_type: EdgeType) -> Array:
+        return np.array(self.arrays.get(f"{edge_type.id}/rules", ()), np.int64).reshape(-1, 4)
+
+    def added(self, edge_type: EdgeType, nodes: Array) -> Ragged:
+        """The (source, id) of each node's in-edges that rules add. No rule: not even offsets."""
+        rules = self.get(edge_type, "rules")
+        if rules is None or augment.ADD_EDGES not in rules[:, augment.KIND]:
+            return Ragged(np.empty((0, 2), nodes.dtype), np.empty(0, np.int64))
+        num_dst = self.schema.ends(edge_type.key)[1].count
+        ptr, edges = augment.added_edges(self.rules(edge_type), nodes, num_dst, edge_type.count)
+        return Ragged(edges, ptr)
+
+    def nodes(self, edge_type: EdgeType) -> Array:
+        """The node of each column."""
+        colptr = self.arrays[f"{edge_type.id}/colptr"]
+        return book.ids_at(self.index, np.arange(len(colptr) - 1, dtype=colptr.dtype), self.parts)
+
+    def _destinations(self, edge_type: EdgeType) -> Array:
+        return np.repeat(self.nodes(edge_type), np.diff(self.arrays[f"{edge_type.id}/colptr"]))
+
     def hidden(self, edge_type: EdgeType) -> Array:
         """Whether a view hides each edge, in column order."""
-        count, bits = len(self.arrays[f"{edge_type.id}/edges"]), self.get(edge_type, "hidden")
-        if bits is None:
-            return np.zeros(count, np.bool_)
-        return np.unpackbits(bits, count=count, bitorder="little").view(np.bool_)
+        edges, bits = self.arrays[f"{edge_type.id}/edges"], self.get(edge_type, "hidden")
+        hidden = np.zeros(len(edges), np.bool_)
+        if bits is not None:
+            hidden = np.unpackbits(bits, count=len(edges), bitorder="little").view(np.bool_)
+        if len(rules := self.rules(edge_type)):
+            augment.mark_dropped(rules, edges, self._destinations(edge_type), hidden)
+        return hidden
 
     def edge_list(self, edge_type: EdgeType, keep: Array) -> dict[str, Array]:
         """`src`, `dst`, `id` and any `time` of the edges where `keep` is true."""
-        colptr, edges = (self.arrays[f"{edge_type.id}/{name}"] for name in ("colptr", "edges"))
-        columns = np.arange(len(colptr) - 1, dtype=colptr.dtype)
-        dst = np.repeat(book.ids_at(self.index, columns, self.parts), np.diff(colptr))
-        found = {"src": edges[:, 0], "dst": dst, "id": edges[:, 1]}
+        edges = self.arrays[f"{edge_type.id}/edges"]
+        found = {"src": edges[:, 0], "dst": self._destinations(edge_type), "id": edges[:, 1]}
         if (time := self.get(edge_type, "time")) is not None:
             found["time"] = time
         return {name: values[keep] for name, values in found.items()}

@@ -1,0 +1,196 @@
+"""From blocks of samples to PyG batches."""
+
+import copy
+from dataclasses import dataclass, field
+from itertools import pairwise
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+import torch
+
+from raysample.batch.device import Device
+from raysample.batch.padding import Padding
+from raysample.batch.payload import Payload, sampled_adjacency
+from raysample.batch.tensors import as_tensor
+from raysample.kernels import buffers
+from raysample.kernels.ragged import Ragged
+from raysample.sampling import attributes
+from raysample.sampling.attributes import Fetched, id_field
+from raysample.sampling.block import SEEDS, Block, num_batches, slice_block
+from raysample.store.schema import ARROW, Column, Table
+
+# One batch's fields, by table id.
+Fields = dict[str, dict[str, Any]]
+
+COUNTS = ("num_sampled_nodes", "num_sampled_edges")
+_PAIRS = ("edge_index", "edge_label_index")
+
+
+@dataclass(frozen=True)
+class SeedLayout:
+    """Where PyG keeps the fields that describe the seeds, and their form."""
+
+    home: Any  # the node or edge type of the inputs
+    elsewhere: dict[str, tuple[str, ...]] = field(default_factory=dict)  # node types, by field
+    columns: dict[str, Column] = field(default_factory=dict)  # for fields that are not plain
+    replaced: tuple[str, ...] = ()  # attributes of the home that batches must not carry
+
+
+class Prepared(NamedTuple):
+    """A block whose attribute rows are within reach."""
+
+    block: Block
+    fetched: list[Fetched]
+    parts: tuple[Any, ...] = ()  # one for each augmented view
+
+
+class Assembler(Protocol):
+    """Three stages. The first two run on a loader's threads, the last on the trainer's."""
+
+    @property
+    def payloads(self) -> list[Payload]: ...
+
+    def size(self, block: Block) -> int:
+        """About how many bytes the block's batches will take."""
+
+    def prepare(self, block: Block) -> Prepared: ...
+
+    def assemble(self, prepared: Prepared, start: int, stop: int) -> list[Any]: ...
+
+    def finish(self, assembled: Any) -> Any: ...
+
+
+def split_fields(block: Block, columns: dict[tuple[str, str], Column]) -> list[Fields]:
+    """Each batch's tensors, which share the block's memory."""
+    ids = dict.fromkeys(id_ for id_, _ in block)
+    batches: list[Fields] = [{id_: {} for id_ in ids} for _ in range(num_batches(block))]
+    for (id_, name), (values, ptr) in block.items():
+        bounds, column = pairwise(ptr.tolist()), columns.get((id_, name))
+        own: list[Any]
+        if name in COUNTS or (column and column.dtype == ARROW):
+            listed = values.tolist()
+            own = [listed[a:b] for a, b in bounds]
+        elif column:
+            own = [as_tensor(values[a:b], column) for a, b in bounds]
+        elif name in _PAIRS:
+            own = [torch.from_numpy(values[a:b].reshape(2, -1)) for a, b in bounds]
+        else:
+            own = [torch.from_numpy(values[a:b]) for a, b in bounds]
+        for fields, value in zip(batches, own):
+            fields[id_][name] = value
+    return batches
+
+
+@dataclass(frozen=True)
+class DataAssembler:
+    """Makes `Data` and `HeteroData`."""
+
+    payload: Payload
+    layout: SeedLayout
+    device: Device = field(default_factory=Device)
+    padding: Padding | None = None
+
+    @property
+    def payloads(self) -> list[Payload]:
+        return [self.payload]
+
+    def size(self, block: Block) -> int:
+        if self.padding:
+            return self._size(self.padding.apply(slice_block(block, 0, 1))) * num_batches(block)
+        return self._size(block)
+
+    def _size(self, block: Block) -> int:
+        return 8 * sum(len(v) for v, _ in block.values()) + self.payload.attributes.size(block)
+
+    def prepare(self, block: Block) -> Prepared:
+        stored = {(t.id, name) for t in self.payload.attributes.tables for name in t.columns}
+        carried = {key for key in block if key in stored and key[1] not in _SAMPLED}
+        if self.padding:  # which reads anew what the rows carry, with zeros for the padding
+            block = self.padding.apply({k: v for k, v in block.items() if k not in carried})
+            carried = set()
+        return Prepared(block, self.payload.attributes.fetch(block, carried))
+
+    def assemble(self, prepared: Prepared, start: int, stop: int) -> list[Any]:
+        block = prepared.block
+        if stop - start < num_batches(block):
+            block = slice_block(block, start, stop)
+        tables = self.payload.attributes.tables
+        columns = {(t.id, name): column for t in tables for name, column in t.columns.items()}
+        rows = attributes.take(prepared.fetched, start, stop, self.device.allocate)
+        # As in PyG, a graph's own `n_id` or `e_id` stands, and its `batch` does not.
+        rows = {key: own for key, own in rows.items() if key[1] not in _OURS}
+        forms = {key: own for key, own in columns.items() if key in rows or key[1] not in _SAMPLED}
+        forms |= {(SEEDS, name): column for name, column in self.layout.columns.items()}
+        batches = split_fields(block | rows, forms)
+        for fields in batches:
+            seeds = fields.setdefault(SEEDS, {})
+            if isinstance(self.layout.home, str) and "input_id" in seeds:
+                real = seeds.get("input_mask")
+                seeds["batch_size"] = len(seeds["input_id"]) if real is None else int(real.sum())
+        self.device.send(store for fields in batches for store in fields.values())
+        return list(zip(batches, self._for_trainer(block)))
+
+    def _for_trainer(self, block: Block) -> list[Fields]:
+        """The ids with which `finish` indexes, which stay on the host."""
+        ids = {id_ for id_, _ in self.payload.foreign}
+        ids |= {t.id for t in self.payload.schema.tables if self.payload.adjacency}
+        if not ids:
+            return [{}] * num_batches(block)
+        own = {key: v for key, v in block.items() if key[0] in ids and key[1] in ("n_id", "e_id")}
+        return split_fields(own, {}) if own else [{}] * num_batches(block)
+
+    def fields(self, assembled: tuple[Fields, Fields]) -> Fields:
+        """Add what only the trainer's thread may index, under its autograd mode and stream."""
+        (fields, ids), payload, target = assembled, self.payload, self.device.target
+        self.device.receive(fields.values())
+        if payload.foreign:
+            tables: dict[str, Table] = {table.id: table for table in payload.schema.tables}
+            for id_, name in payload.foreign:
+                own = ids.get(id_, {}).get(id_field(tables[id_]))
+                if own is not None and name not in _OURS:
+                    rows = payload.index(tables[id_], name, own)
+                    fields[id_][name] = rows.to(target) if target and hasattr(rows, "to") else rows
+        for edge_type in payload.schema.edge_types if payload.adjacency else ():
+            if (whole := payload.adjacency.get(edge_type.id)) is not None:
+                src, dst = (len(ids[t.id]["n_id"]) for t in payload.schema.ends(edge_type.key))
+                store, e_id = fields[edge_type.id], ids.get(edge_type.id, {}).get("e_id")
+                adj_t = sampled_adjacency(whole, store.pop("edge_index"), e_id, (dst, src))
+                store["adj_t"] = adj_t.to(target) if target else adj_t
+        return fields
+
+    def finish(self, assembled: tuple[Fields, Fields]) -> Any:
+        fields, schema, layout = self.fields(assembled), self.payload.schema, self.layout
+        data = copy.copy(self.payload.template)
+
+        def store_of(key: Any) -> dict[str, Any]:
+            mapping: dict[str, Any] = (data[key] if schema.heterogeneous else data._store)._mapping
+            return mapping
+
+        for table in schema.tables:
+            store, own = store_of(table.key), fields[table.id]
+            store.update(own)
+            if "num_nodes" in store and "n_id" in own:
+                store["num_nodes"] = len(own["n_id"])
+        for name in layout.replaced:
+            store_of(layout.home).pop(name, None)
+        for name, value in fields[SEEDS].items():
+            for key in layout.elsewhere.get(name, (layout.home,)):
+                store_of(key)[name] = value
+        return data
+
+
+_OURS = frozenset({"batch", "edge_index", *COUNTS})
+_SAMPLED = _OURS | {"n_id", "e_id"}
+
+
+def widened(block: Block) -> Block:
+    """A block that came as Arrow rows, in memory that batches may own: int64 ids, all writable."""
+    out = {}
+    for key, (values, ptr) in block.items():
+        if isinstance(values, np.ndarray):
+            is_ids = key[1] in _SAMPLED or key[1] in _PAIRS
+            own = buffers.empty(values.shape, np.int64 if is_ids else values.dtype)
+            np.copyto(own, values, casting="unsafe")
+            values = own
+        out[key] = Ragged(values, ptr)
+    return out

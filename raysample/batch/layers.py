@@ -1,0 +1,100 @@
+"""A batch as one bipartite graph for each GNN layer, so that no layer computes an unused row."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch_geometric.data import HeteroData
+
+from raysample.batch.payload import csr
+
+NO_HOPS = (
+    "This batch cannot be trimmed: it has no 'num_sampled_nodes' and 'num_sampled_edges'. "
+    "Bidirectional and induced subgraphs have none, since their edges are not in hop order."
+)
+
+
+@dataclass(frozen=True)
+class Layer:
+    """Edges from the first `num_src` nodes to the first `num_dst`. With types, all are dicts.
+
+    `edges` is the slice of the batch's edge attributes. A `MultiViewLoader` fills the three
+    dicts of attributes.
+    """
+
+    num_src: Any
+    num_dst: Any
+    edge_index: Any  # int64 [2, edges], sorted by destination
+    edges: Any
+    dtype: Any = torch.float32  # of `adj_t`; a dict by source type
+    srcdata: dict[str, Any] = field(default_factory=dict, repr=False)
+    dstdata: dict[str, Any] = field(default_factory=dict, repr=False)
+    edata: dict[str, Any] = field(default_factory=dict, repr=False)
+
+    @cached_property
+    def adj_t(self) -> Any:
+        """A `torch.sparse_csr` tensor [num_dst, num_src] of ones, which keeps repeated edges."""
+        if not isinstance(self.edge_index, Mapping):
+            return _adjacency(self.edge_index, self.num_dst, self.num_src, self.dtype)
+        return {
+            key: _adjacency(edges, self.num_dst[key[2]], self.num_src[key[0]], self.dtype[key[0]])
+            for key, edges in self.edge_index.items()
+        }
+
+
+def _adjacency(edge_index: Tensor, num_dst: int, num_src: int, dtype: torch.dtype) -> Tensor:
+    ones = torch.ones(edge_index.size(1), dtype=dtype, device=edge_index.device)
+    return csr(edge_index[1], edge_index[0], ones, (num_dst, num_src))
+
+
+def feature_dtype(store: Mapping[str, Any]) -> torch.dtype:
+    x = store.get("x", store.get("feat"))
+    return x.dtype if isinstance(x, Tensor) and x.is_floating_point() else torch.get_default_dtype()
+
+
+def _edge_index(store: Any) -> Tensor:
+    if "edge_index" in store:
+        edge_index: Tensor = store["edge_index"]
+        return edge_index
+    adj_t = store["adj_t"]
+    if not isinstance(adj_t, Tensor):
+        return torch.stack(adj_t.coo()[1::-1])
+    return torch._convert_indices_from_csr_to_coo(
+        adj_t.crow_indices(), adj_t.col_indices(), transpose=True
+    )
+
+
+def layers(batch: Any) -> list[Layer]:
+    """One `Layer` for each hop of a `Data` or `HeteroData` batch, the input layer first."""
+    node_stores = {store._key: store for store in batch.node_stores}
+    edge_stores = {s._key: s for s in batch.edge_stores if "edge_index" in s or "adj_t" in s}
+    if not all("num_sampled_nodes" in store for store in node_stores.values()) or not all(
+        "num_sampled_edges" in store for store in edge_stores.values()
+    ):
+        raise ValueError(NO_HOPS)
+    nodes = {key: list(store["num_sampled_nodes"]) for key, store in node_stores.items()}
+    counts = {key: list(store["num_sampled_edges"]) for key, store in edge_stores.items()}
+    edges = {key: _edge_index(store) for key, store in edge_stores.items()}
+    for key, edge_index in edges.items():
+        if edge_index.size(1) != sum(counts[key]):
+            raise ValueError(
+                f"This batch cannot be trimmed: it has {edge_index.size(1)} edges, but "
+                f"'num_sampled_edges' is {counts[key]}. Did a transform add or remove edges?"
+            )
+    dtypes = {key: feature_dtype(store) for key, store in node_stores.items()}
+    found = []
+    for hops in range(len(next(iter(nodes.values()))) - 1, 0, -1):
+        slices = {key: slice(0, sum(own[:hops])) for key, own in counts.items()}
+        parts = (
+            {key: sum(own[: hops + 1]) for key, own in nodes.items()},
+            {key: sum(own[:hops]) for key, own in nodes.items()},
+            {key: edge_index[:, slices[key]] for key, edge_index in edges.items()},
+            slices,
+            dtypes,
+        )
+        typed = isinstance(batch, HeteroData)
+        found.append(Layer(*(part if typed else part[None] for part in parts)))
+    return found

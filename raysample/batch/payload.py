@@ -1,0 +1,107 @@
+"""What batches carry besides the sample: rows to gather, rows to index, and constants."""
+
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+import msgspec
+import numpy as np
+import torch
+from torch import Tensor
+from torch_geometric.typing import SparseTensor
+
+from raysample.sampling.attributes import Attributes, Lookup
+from raysample.store.schema import Schema, Table
+
+
+class Foreign(NamedTuple):
+    """Rows that only their owner can index: on a GPU, with gradients, in a `TensorFrame`, ..."""
+
+    values: Any
+    axis: int = 0
+
+    def take(self, ids: Tensor) -> Any:
+        values = self.values
+        if isinstance(values, Tensor):
+            return values.index_select(self.axis, ids.to(values.device))
+        if isinstance(values, list | tuple):
+            return [values[i] for i in ids.tolist()]
+        if isinstance(values, np.ndarray):
+            rows = values.take(ids.numpy(), self.axis)
+            return torch.from_numpy(rows) if rows.dtype.kind in "biufc" else rows.tolist()
+        return values[ids]
+
+
+@dataclass(frozen=True)
+class Payload:
+    schema: Schema
+    attributes: Attributes
+    template: Any  # a `Data` or `HeteroData` with the attributes that have no rows
+    foreign: dict[tuple[str, str], Foreign] = field(default_factory=dict)  # by table id and name
+    adjacency: dict[str, Any] = field(default_factory=dict)  # the `adj_t` of types that have one
+
+    def select(self, keep: Callable[[Table, str], bool]) -> "Payload":
+        """With only some of the attributes that have rows."""
+        tables = {table.id: table for table in self.attributes.tables}
+        kept = tuple(
+            msgspec.structs.replace(t, columns={n: c for n, c in t.columns.items() if keep(t, n)})
+            for t in tables.values()
+        )
+        foreign = {key: own for key, own in self.foreign.items() if keep(tables[key[0]], key[1])}
+        return replace(self, attributes=replace(self.attributes, tables=kept), foreign=foreign)
+
+    def names(self, table: Table) -> list[str]:
+        own = next(t for t in self.attributes.tables if t.id == table.id)
+        return [*own.columns, *(name for id_, name in self.foreign if id_ == table.id)]
+
+    def only(self, attrs: Any) -> "Payload":
+        """Apply a loader's `attrs`: names, or names by type, where other types keep none."""
+        if attrs is None:
+            return self
+        schema, chosen = self.schema, dict[str, set[str]]()
+        for key, names in attrs.items() if isinstance(attrs, Mapping) else [(None, attrs)]:
+            names = [names] if isinstance(names, str) else names
+            if not isinstance(names, Collection):
+                raise TypeError(f"'attrs' must hold names of attributes (got {attrs!r})")
+            tables = schema.tables if key is None else [schema.table(key)]
+            known = {name for table in tables for name in self.names(table)}
+            if unknown := [name for name in names if name not in known]:
+                raise ValueError(f"'attrs' names {unknown}, but the attributes are {sorted(known)}")
+            chosen |= {table.id: set(names) for table in tables}
+        return self.select(lambda table, name: name in chosen.get(table.id, ()))
+
+    def index(self, table: Table, name: str, ids: Tensor) -> Any:
+        """Rows of a foreign attribute, as the view shows them."""
+        foreign = self.foreign[table.id, name]
+        lookup = Lookup.of(table, ids.numpy(), self.attributes.view_of(table, name))
+        rows = foreign.take(torch.from_numpy(lookup.origins[-1]))
+        if lookup.view is None and lookup.blank is None:
+            return rows
+        if not isinstance(rows, Tensor):
+            if lookup.view:
+                raise TypeError(f"A view cannot change '{name}', which is not a tensor")
+            return rows
+        kept = np.ones(rows.movedim(foreign.axis, 0).shape, np.bool_)
+        lookup.erase(table, slice(None), kept)
+        erased = torch.from_numpy(~kept).movedim(0, foreign.axis)
+        return rows.masked_fill(erased.to(rows.device), 0)
+
+
+def sampled_adjacency(whole: Any, edge_index: Tensor, e_id: Any, size: tuple[int, int]) -> Any:
+    """A batch's `adj_t`, of the same kind as the graph's."""
+    is_torch = isinstance(whole, Tensor)
+    values = whole.values() if is_torch else whole.storage.value()
+    device = whole.device if is_torch else whole.device()
+    col, row = edge_index.to(device)
+    values = None if values is None or e_id is None else values[e_id.to(device)]
+    if not is_torch:
+        return SparseTensor(row=row, col=col, value=values, sparse_sizes=size, trust_data=True)
+    values = torch.ones(len(row), device=device) if values is None else values
+    return csr(row, col, values, size)
+
+
+def csr(row: Tensor, col: Tensor, values: Tensor, size: tuple[int, int]) -> Tensor:
+    """From entries sorted by row. Repeats stay, which torch's strict check would refuse."""
+    crow = torch._convert_indices_from_coo_to_csr(row.contiguous(), size[0])
+    shape = (*size, *values.shape[1:])
+    return torch.sparse_csr_tensor(crow, col.contiguous(), values, shape, check_invariants=False)

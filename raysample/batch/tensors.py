@@ -1,0 +1,40 @@
+"""Tensors as NumPy arrays and back, without a copy, also for dtypes that NumPy lacks."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from raysample.kernels.jit import Array
+from raysample.store.schema import Column
+
+_BITS = {1: torch.uint8, 2: torch.int16, 4: torch.int32}
+
+
+def dtype_name(dtype: Any) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
+def as_bits(tensor: Tensor) -> Array:
+    """The tensor's memory. A dtype such as bfloat16 comes as integers of its size."""
+    if not hasattr(np, dtype_name(tensor.dtype)):
+        tensor = tensor.detach().view(_BITS[tensor.element_size()])
+    return tensor.numpy(force=True)
+
+
+def as_numbers(values: Any) -> Array:
+    """A user's ids, times or weights, from a tensor on any device or anything array-like."""
+    if not isinstance(values, Tensor):
+        return np.asarray(values)
+    return (values if hasattr(np, dtype_name(values.dtype)) else values.float()).numpy(force=True)
+
+
+def as_tensor(rows: Array, column: Column) -> Tensor:
+    """The inverse of `as_bits`, for rows that may have been flattened."""
+    if rows.ndim != 1 + len(column.shape):
+        rows = rows.reshape(len(rows) // max(int(np.prod(column.shape)), 1), *column.shape)
+    tensor = torch.from_numpy(rows)
+    if rows.dtype.name != column.dtype:
+        tensor = tensor.view(getattr(torch, column.dtype))
+    return tensor.movedim(0, column.axis).contiguous() if column.axis else tensor

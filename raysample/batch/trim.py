@@ -1,0 +1,105 @@
+"""PyG's layer-wise trimming, for more kinds of adjacency."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch_geometric import EdgeIndex
+from torch_geometric.typing import SparseTensor
+
+from raysample.batch.layers import NO_HOPS
+
+
+def trim_to_layer(
+    layer: int,
+    num_sampled_nodes_per_hop: Any,
+    num_sampled_edges_per_hop: Any,
+    x: Any,
+    edge_index: Any,
+    edge_attr: Any = None,
+) -> tuple[Any, Any, Any]:
+    """Remove from the previous layer's `x`, `edge_index` and `edge_attr` the outermost hop.
+
+    `edge_index` may also be a transposed adjacency matrix: `torch.sparse_csr` or `SparseTensor`.
+    With types, all five are dicts.
+    """
+    nodes, edges = num_sampled_nodes_per_hop, num_sampled_edges_per_hop
+    if nodes is None or edges is None or (isinstance(nodes, Mapping) and not nodes):
+        raise ValueError(NO_HOPS)
+    if layer <= 0:
+        return x, edge_index, edge_attr
+    if not isinstance(nodes, Mapping):
+        edge_attr = None if edge_attr is None else _trim_rows(edge_attr, edges, layer)
+        adjacency = _trim_edges(edge_index, nodes, nodes, edges, layer)
+        return _trim_rows(x, nodes, layer), adjacency, edge_attr
+    if edge_attr is not None:
+        edge_attr = {key: _trim_rows(own, edges[key], layer) for key, own in edge_attr.items()}
+    adjacencies = {
+        key: _trim_edges(own, nodes[key[0]], nodes[key[-1]], edges[key], layer)
+        for key, own in edge_index.items()
+    }
+    return (
+        {key: _trim_rows(own, nodes[key], layer) for key, own in x.items()},
+        adjacencies,
+        edge_attr,
+    )
+
+
+def _kept(size: int, counts: Sequence[int], layer: int) -> int:
+    if layer > len(counts):
+        raise ValueError(f"'layer' is {layer}, but the batch has too few hops ({list(counts)})")
+    return size - int(counts[-layer])
+
+
+def _trim_rows(rows: Any, counts: Sequence[int], layer: int) -> Any:
+    return rows[: _kept(len(rows), counts, layer)]
+
+
+def _trim_edges(
+    adjacency: Any, src: Sequence[int], dst: Sequence[int], edges: Sequence[int], layer: int
+) -> Any:
+    if isinstance(adjacency, Tensor) and adjacency.layout == torch.strided:
+        kept = adjacency.narrow(1, 0, _kept(adjacency.size(1), edges, layer))
+        if isinstance(kept, EdgeIndex):
+            sizes = zip(kept.sparse_size(), (src, dst))
+            kept.sparse_resize_(*(n and _kept(n, own, layer) for n, own in sizes))
+        return kept
+    if isinstance(adjacency, SparseTensor):
+        ptr, col, values = adjacency.csr()
+    elif isinstance(adjacency, Tensor) and adjacency.layout == torch.sparse_csr:
+        ptr, col, values = adjacency.crow_indices(), adjacency.col_indices(), adjacency.values()
+    else:
+        raise ValueError(f"Unsupported 'edge_index' type '{type(adjacency)}'")
+    size = _kept(adjacency.size(0), dst, layer), _kept(adjacency.size(1), src, layer)
+    count = int(ptr[_kept(size[0], dst, layer + 1)])  # the new outermost hop has no in-edges
+    ptr, col = ptr[: size[0] + 1].clamp(max=count), col[:count]
+    values = None if values is None else values[:count]
+    if isinstance(adjacency, Tensor):
+        shape = (*size, *values.shape[1:])
+        return torch.sparse_csr_tensor(ptr, col, values, shape, check_invariants=False)
+    return SparseTensor(
+        rowptr=ptr, col=col, value=values, sparse_sizes=size, is_sorted=True, trust_data=True
+    )
+
+
+class TrimToLayer(torch.nn.Module):
+    """`trim_to_layer` as a module. Without either of the counts it trims nothing, so that a model
+    also takes whole graphs."""
+
+    def forward(
+        self,
+        layer: int,
+        num_sampled_nodes_per_hop: Any,
+        num_sampled_edges_per_hop: Any,
+        x: Any,
+        edge_index: Any,
+        edge_attr: Any = None,
+    ) -> tuple[Any, Any, Any]:
+        nodes, edges = num_sampled_nodes_per_hop, num_sampled_edges_per_hop
+        if nodes is None and edges is None:
+            return x, edge_index, edge_attr
+        if nodes is None or edges is None:
+            missing = "nodes" if nodes is None else "edges"
+            raise ValueError(f"'num_sampled_{missing}_per_hop' needs to be given")
+        return trim_to_layer(layer, nodes, edges, x, edge_index, edge_attr)

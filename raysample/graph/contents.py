@@ -1,0 +1,207 @@
+"""What a PyG object holds: its types, its edges, and which attributes have rows."""
+
+import copy
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch_geometric.data import Data, FeatureStore, GraphStore, HeteroData, remote_backend_utils
+from torch_geometric.data.storage import N_KEYS
+from torch_geometric.typing import SparseTensor, TensorFrame
+
+from raysample.batch.payload import Foreign
+from raysample.batch.tensors import as_bits, as_numbers, dtype_name
+from raysample.kernels.jit import Array
+from raysample.store.edges import checked_ids
+from raysample.store.schema import NODE, RELATION, Column, EdgeType, NodeType, Schema
+
+_STRUCTURE = ("edge_index", "adj_t")
+
+
+@dataclass(frozen=True)
+class StoredFeature:
+    """An attribute of a `FeatureStore`, which is asked only for the rows that a batch needs."""
+
+    store: Any
+    attr: Any
+    count: int
+
+    def __len__(self) -> int:
+        return self.count
+
+    def __getitem__(self, ids: Tensor | None) -> Any:
+        attr = copy.copy(self.attr)
+        attr.index = ids
+        return self.store.get_tensor(attr)
+
+
+class Attributes(NamedTuple):
+    rows: dict[str, Foreign]
+    constants: dict[str, Any]
+
+
+def as_data(source: Any, with_edges: bool = True) -> Any:
+    """A `Data` or `HeteroData`: the source itself, or one that stands for its two stores."""
+    if isinstance(source, Data | HeteroData):
+        return source
+    is_pair = isinstance(source, tuple | list) and len(source) == 2
+    if not (is_pair and isinstance(source[0], FeatureStore) and isinstance(source[1], GraphStore)):
+        raise TypeError(
+            "'data' must be a Graph, a Data, a HeteroData or a (FeatureStore, GraphStore) pair "
+            f"(got {type(source).__name__}). To read a store, pass raysample.open_graph(path)."
+        )
+    features, graph = source
+    if features is graph and isinstance(features, Data | HeteroData) and features.num_edges:
+        return features
+    edge_keys = list(dict.fromkeys(attr.edge_type for attr in graph.get_all_edge_attrs()))
+    typed = edge_keys != [None]
+    data = HeteroData() if typed else Data()
+    for attr in features.get_all_tensor_attrs():
+        count = features.get_tensor_size(copy.copy(attr))[0]
+        store = data[attr.group_name] if typed else data
+        store[attr.attr_name] = StoredFeature(features, attr, count)
+        if isinstance(attr.group_name, str) and typed:
+            store.num_nodes = min(count, store.get("num_nodes", count))
+    for key in edge_keys:
+        sizes = remote_backend_utils.size(features, graph, key) if typed else _size(graph, data)
+        for end, count in zip(key[::2] if typed else [None], sizes):
+            (data[end] if typed else data).num_nodes = count
+        edge_index = torch.empty(2, 0, dtype=torch.int64)
+        if with_edges:
+            row, col, _ = graph.coo([key] if typed else None)
+            edge_index = torch.stack([row[key], col[key]] if typed else [row, col])
+        (data[key] if typed else data).edge_index = edge_index
+    return data
+
+
+def _size(graph: Any, data: Any) -> tuple[int, ...]:
+    sizes = [attr.size for attr in graph.get_all_edge_attrs() if attr.size]
+    counts = [len(value) for name, value in data.items() if "edge" not in name]
+    if not sizes and not counts:
+        raise ValueError("The number of nodes is unknown: give the GraphStore's edges a 'size'")
+    return (max(sizes[0]) if sizes else min(counts),)
+
+
+def store_of(data: Any, table: NodeType | EdgeType) -> Any:
+    return data[table.key] if isinstance(data, HeteroData) else data._store
+
+
+def _has_edges(store: Any) -> bool:
+    return any(name in store for name in _STRUCTURE)
+
+
+def _ends(store: Any) -> tuple[Any, Any]:
+    if "edge_index" in store:
+        edge_index = store["edge_index"]
+        edge_index = edge_index.as_tensor() if hasattr(edge_index, "as_tensor") else edge_index
+        if len(np.shape(edge_index)) != 2 or len(edge_index) != 2:
+            raise ValueError(f"'edge_index' must have shape [2, E] (got {np.shape(edge_index)})")
+        return edge_index[0], edge_index[1]
+    if (adj_t := adjacency(store)) is None:
+        return (), ()
+    if isinstance(adj_t, SparseTensor):
+        return adj_t.coo()[1::-1]  # type: ignore[no-any-return]
+    rows = torch.arange(adj_t.size(0), device=adj_t.device)
+    return adj_t.col_indices(), rows.repeat_interleave(adj_t.crow_indices().diff())
+
+
+def adjacency(store: Any) -> Any:
+    """The store's `adj_t`, if it has one, in rows."""
+    adj_t = store.get("adj_t") if "edge_index" not in store else None
+    return adj_t.to_sparse_csr() if isinstance(adj_t, Tensor) else adj_t
+
+
+def structure(data: Any) -> tuple[Schema, dict[str, tuple[Array, Array]]]:
+    """The types and their counts, and each edge type's checked sources and destinations."""
+    typed = isinstance(data, HeteroData)
+    nodes = {s._key if typed else NODE: s for s in data.node_stores}
+    edges = (
+        {s._key: s for s in data.edge_stores if _has_edges(s)}
+        if typed
+        else {(NODE, RELATION, NODE): data._store}
+    )
+    for key in (end for edge_key in edges for end in edge_key[::2]):
+        nodes.setdefault(key, None)
+    counts = {key: None if store is None else store.num_nodes for key, store in nodes.items()}
+    if not counts or None in counts.values():
+        unknown = [key for key, count in counts.items() if count is None]
+        raise ValueError(
+            f"The number of nodes of {unknown or 'the graph'} is unknown: set 'num_nodes'"
+        )
+    ends, edge_types = {}, []
+    for number, (key, store) in enumerate(edges.items()):
+        name = f"edge_index of {key}" if typed else "edge_index"
+        src, dst = (
+            checked_ids(as_numbers(ids), counts[end], name)
+            for ids, end in zip(_ends(store), key[::2])
+        )
+        ends[f"e{number}"] = np.ascontiguousarray(src), np.ascontiguousarray(dst)
+        edge_types.append(EdgeType(id=f"e{number}", key=key, count=len(src)))
+    node_types = (
+        NodeType(id=f"n{n}", key=k, count=int(c)) for n, (k, c) in enumerate(counts.items())
+    )
+    return Schema(
+        heterogeneous=typed, node_types=tuple(node_types), edge_types=tuple(edge_types)
+    ), ends
+
+
+def _rows(data: Any, store: Any, name: str, value: Any) -> tuple[int, int] | None:
+    """The axis along which an attribute would have rows, and their number."""
+    if isinstance(value, list | tuple | StoredFeature | TensorFrame):
+        return 0, len(value)
+    if not isinstance(value, Tensor | np.ndarray) or value.ndim == 0:
+        return None
+    axis = data.__cat_dim__(name, value, store)
+    if not isinstance(axis, int):
+        return None
+    return (0 if value.ndim == 1 else axis), value.shape[axis]
+
+
+def attributes(data: Any, schema: Schema) -> dict[str, Attributes]:
+    """Each table's attributes. In a homogeneous graph the constants are the graph's."""
+    found = {table.id: Attributes({}, {}) for table in (*schema.tables, schema.graph)}
+    groups = [(table,) for table in schema.tables] if schema.heterogeneous else [schema.tables]
+    for tables in groups:
+        store = store_of(data, tables[0])
+        for name, value in store.items():
+            if name in _STRUCTURE:
+                continue
+            axis, size = _rows(data, store, name, value) or (0, -1)
+            fitting = [table for table in tables if table.count == size]
+            if len(fitting) == 2 and ("edge" in name or name in ("e_id", schema.weight_attr)):
+                fitting.reverse()
+            if name in N_KEYS and isinstance(tables[0], NodeType) and size > tables[0].count:
+                fitting = [tables[0]]
+            if fitting:
+                found[fitting[0].id].rows[name] = Foreign(value, axis)
+            else:
+                found[(tables[0] if schema.heterogeneous else schema.graph).id].constants[name] = (
+                    value
+                )
+    if schema.heterogeneous:
+        found[schema.graph.id].constants.update(data._global_store.items())
+    return found
+
+
+def whole(foreign: Foreign) -> Any:
+    """All rows of an attribute."""
+    return foreign.values[None] if isinstance(foreign.values, StoredFeature) else foreign.values
+
+
+def plain(values: Any, axis: int = 0) -> tuple[Array, Column] | None:
+    """A dense tensor or an array of numbers as rows of bits, without a copy where it can be."""
+    if isinstance(values, Tensor) and values.layout == torch.strided and not values.is_quantized:
+        array, dtype = as_bits(values), dtype_name(values.dtype)
+    elif isinstance(values, np.ndarray) and values.dtype.kind in "biufcM":
+        is_date = values.dtype.kind == "M"
+        array = values.astype(
+            "datetime64[ns]" if is_date else values.dtype.newbyteorder("="), copy=False
+        )
+        array = array.view(np.int64) if is_date else array
+        dtype = array.dtype.name
+    else:
+        return None
+    array = np.moveaxis(array, axis, 0) if axis else array
+    return array, Column(dtype, array.shape[1:], axis)

@@ -1,0 +1,227 @@
+"""The public `Graph`."""
+
+import copy
+from collections.abc import Mapping
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+import torch
+from torch import Tensor
+from torch_geometric.data import Data, HeteroData
+from torch_geometric.data.storage import N_KEYS
+
+from raysample.batch.payload import Foreign, Payload
+from raysample.batch.tensors import as_numbers, as_tensor
+from raysample.graph import choices, contents
+from raysample.kernels.jit import Array
+from raysample.kernels.ragged import Ragged
+from raysample.sampling import splits
+from raysample.sampling.attributes import Attributes, id_field
+from raysample.sampling.augmentation import Augmentation
+from raysample.sampling.keys import find_keys
+from raysample.sampling.partitions import LocalPartitions, Partitions, read_rows
+from raysample.sampling.progress import digest
+from raysample.store.edges import checked_ids
+from raysample.store.schema import ARROW, EdgeType, NodeType, Schema
+
+
+class Graph:
+    """A partitioned graph. `open_graph` and `serve_graph` make one; loaders take one."""
+
+    def __init__(self, partitions: Partitions) -> None:
+        self.partitions, self.augmentation = partitions, Augmentation()
+        self.resident: dict[Any, Foreign] = {}  # attributes that loaders keep on a device
+        self._splits: tuple[str, ...] = ()  # a digest for each `view`
+        self._template: Any = None
+
+    @property
+    def schema(self) -> Schema:
+        """The stored types with their counts, attributes and times."""
+        return self.partitions.schema
+
+    @property
+    def num_partitions(self) -> int:
+        return self.partitions.parts
+
+    @property
+    def num_nodes_dict(self) -> dict[str, int]:
+        return {node_type.key: node_type.count for node_type in self.schema.node_types}
+
+    @property
+    def num_edges_dict(self) -> dict[tuple[str, str, str], int]:
+        """Of a view: the edges that it shows, which takes a pass over them."""
+        return {
+            t.key: splits.count_edges(self.partitions, t) if self.is_view else t.count
+            for t in self.schema.edge_types
+        }
+
+    @property
+    def num_nodes(self) -> int:
+        return sum(self.num_nodes_dict.values())
+
+    @property
+    def num_edges(self) -> int:
+        return sum(self.num_edges_dict.values())
+
+    @property
+    def is_view(self) -> bool:
+        return bool(self._splits or self.augmentation.steps)
+
+    @property
+    def fingerprint(self) -> str:
+        """Tells graphs apart by their edges, times, weights and views, not by their partitions."""
+        return digest(self.schema.fingerprint, self._splits, self.augmentation)
+
+    def view(self, edges: Any) -> Self:
+        """The same graph with only some edges, and without the reverses of the others. No copy.
+
+        `edges` is a mask, its name, or a time range (start, stop). With types, a name or a range
+        applies to each type that has it, and a dict gives one of the three by edge type.
+        """
+        schema = self.schema
+        if isinstance(edges, Mapping):
+            specs = [(schema.edge_type(key), spec) for key, spec in edges.items()]
+        elif isinstance(edges, str) or choices.is_time_range(edges):
+            names = self.payload().names
+            having = [
+                t
+                for t in schema.edge_types
+                if (edges in names(t) if isinstance(edges, str) else t.timed)
+            ]
+            specs = [(edge_type, edges) for edge_type in having or schema.edge_types]
+        else:
+            specs = [(schema.edge_type(None), edges)]
+        chosen = {t.id: choices.edge_choice(self, t, spec, "edges") for t, spec in specs}
+        view = copy.copy(self)
+        view.partitions = splits.restrict(self.partitions, chosen)
+        view._splits = (*self._splits, digest(*chosen, *chosen.values()))
+        return view
+
+    def augmented(self, augmentation: Augmentation) -> Self:
+        view = copy.copy(self)
+        view.augmentation, view.partitions = augmentation, augmentation.applied(self.partitions)
+        return view
+
+    def payload(self) -> Payload:
+        """What batches carry."""
+        if self._template is None:
+            self._template = _stored_constants(self.partitions)
+        attributes = Attributes(self.partitions, self.schema.tables, self.augmentation)
+        return Payload(self.schema, attributes, self._template)
+
+    def column(self, name: Any, ids: Any = None) -> Any:
+        """Rows `ids` of an attribute, or all. Where types share a name, pass (type, name)."""
+        key, name = name if isinstance(name, tuple) else (None, name)
+        payload = self.payload()
+        tables = self.schema.tables if key is None else [self.schema.table(key)]
+        having = [table for table in tables if name in payload.names(table)]
+        if len(having) > 1:
+            raise ValueError(f"{[t.key for t in having]} all have {name!r}: pass (type, name)")
+        if not having:
+            known = sorted({own for table in tables for own in payload.names(table)})
+            raise ValueError(f"There is no attribute {name!r}; the attributes are {known}")
+        if ids is not None and (ids := as_numbers(ids)).dtype == np.bool_:
+            ids = np.flatnonzero(choices.checked_mask(self, having[0], ids, "ids"))
+        return self.rows(having[0], name, None if ids is None else _ids(ids, having[0]))
+
+    def rows(self, table: NodeType | EdgeType, name: str, ids: Array | None = None) -> Any:
+        """`column` for a known attribute and checked ids."""
+        ids = np.arange(table.count) if ids is None else ids.astype(np.int64, copy=False)
+        payload = self.payload().select(lambda t, own: (t.id, own) == (table.id, name))
+        if payload.foreign:
+            return payload.index(table, name, torch.from_numpy(ids))
+        block = {(table.id, id_field(table)): Ragged(ids, np.array([0, len(ids)]))}
+        values = payload.attributes.read(block)[table.id, name].values
+        column = next(t.columns[name] for t in payload.attributes.tables if t.id == table.id)
+        return values.tolist() if column.dtype == ARROW else as_tensor(values, column)
+
+    def node_keys(self, ids: Any, node_type: str | None = None) -> list[Any]:
+        """The keys that these nodes had in the files from which the graph was built."""
+        table = self.schema.node_type(node_type)
+        ids = _ids(as_numbers(ids), table)
+        if table.key_column is None:
+            return list(ids.tolist())
+        keys = read_rows(self.partitions, f"{table.id}/keys", ids, table.key_column)
+        return list(keys if table.key_column.dtype == ARROW else keys.tolist())
+
+    def node_ids(self, keys: Any, node_type: str | None = None) -> Tensor:
+        """The inverse of `node_keys`. An unknown key is a `KeyError`."""
+        table = self.schema.node_type(node_type)
+        wanted = pa.array(
+            as_numbers(keys).reshape(-1) if isinstance(keys, Tensor | str | int) else keys
+        )
+        is_text = table.key_column is not None and table.key_column.dtype == ARROW
+        try:
+            typed = wanted.cast(pa.large_string() if is_text else pa.int64())
+        except pa.ArrowInvalid as error:
+            raise KeyError(f"The keys of {table.key!r} are integers: {error}") from None
+        if table.key_column is None:
+            ids = typed.fill_null(-1).to_numpy().copy()
+        else:
+            ids = find_keys(self.partitions, table, typed)
+        if (unknown := np.flatnonzero((ids < 0) | (ids >= table.count))).size:
+            raise KeyError(
+                f"No node of type {table.key!r} has the key {wanted[unknown[0]].as_py()!r}"
+            )
+        return torch.from_numpy(ids)
+
+    def to_pyg(self) -> Any:
+        """The whole graph in memory. A view's edges keep their ids in `e_id`."""
+        payload = self.payload()
+        data = copy.copy(payload.template)
+        for table in self.schema.tables:
+            store, ids, names = contents.store_of(data, table), None, payload.names(table)
+            if isinstance(table, EdgeType):
+                ids, src, dst = splits.list_edges(self.partitions, table, None)
+                store["edge_index"] = torch.from_numpy(np.stack([src, dst], dtype=np.int64))
+                if self.is_view:
+                    store["e_id"] = torch.from_numpy(ids.astype(np.int64))
+            elif not N_KEYS.intersection(names):
+                store["num_nodes"] = table.count
+            for name in names:
+                store[name] = self.rows(table, name, ids)
+        return data
+
+    def close(self) -> None:
+        """Release the memory maps, and stop the actors if this object started them."""
+        self.resident.clear()
+        self.partitions.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __copy__(self) -> Self:
+        other = object.__new__(type(self))
+        other.__dict__ = dict(self.__dict__)
+        return other
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"resident": {}}
+
+    def __repr__(self) -> str:
+        edges = "view" if self.is_view else f"num_edges={self.num_edges}"
+        return f"Graph(num_nodes={self.num_nodes}, {edges}, num_partitions={self.num_partitions})"
+
+
+def _ids(ids: Array, table: NodeType | EdgeType) -> Array:
+    return checked_ids(ids, table.count, "ids").reshape(-1).astype(np.int64)
+
+
+def _stored_constants(partitions: Partitions) -> Any:
+    """An empty batch with the attributes that have no rows."""
+    schema = partitions.schema
+    data = HeteroData() if schema.heterogeneous else Data()
+    stores = [contents.store_of(data, table) for table in schema.tables]
+    for table, store in zip((*schema.tables, schema.graph), (*stores, data)):
+        for name, value in table.values.items():
+            store[name] = value
+        for name, column in table.tensors.items():
+            (bits,) = partitions.ask(
+                LocalPartitions.array, {0: (table.tensor_array(name),)}
+            ).values()
+            store[name] = as_tensor(np.array(bits), column)[0]
+    return data

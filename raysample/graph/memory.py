@@ -1,0 +1,64 @@
+"""A graph over a PyG object in this process's memory. Only its edges are copied."""
+
+import copy
+from typing import Any
+
+import numpy as np
+from msgspec.structs import replace
+from torch import Tensor
+
+from raysample.batch.payload import Foreign, Payload
+from raysample.graph import contents
+from raysample.graph.convert import Topology
+from raysample.graph.graph import Graph
+from raysample.sampling.attributes import Attributes
+from raysample.sampling.partitions import LocalPartitions
+from raysample.store.edges import complete
+from raysample.store.partition import Partition
+from raysample.store.schema import EdgeType
+
+
+class MemoryGraph(Graph):
+    def __init__(self, source: Any, time_attr: Any = None, weight_attr: str | None = None) -> None:
+        topology = Topology.of(contents.as_data(source), time_attr, weight_attr)
+        ((arrays, tallies),) = topology.partitions(1)
+        schema = complete(topology.schema, tallies)
+        super().__init__(LocalPartitions([Partition(schema, 0, 1, arrays)]))
+        self.source = source
+
+    def payload(self) -> Payload:
+        """The source's attributes as they are now: scripts add and remove some between epochs."""
+        data, schema = contents.as_data(self.source, with_edges=False), self.schema
+        found, template = contents.attributes(data, schema), copy.copy(data)
+        tables, arrays, foreign, adjacency = [], {}, {}, {}
+        for table in schema.tables:
+            columns, store = {}, contents.store_of(template, table)
+            for name, own in found[table.id].rows.items():
+                del store[name]
+                if _is_gathered(own) and (pair := contents.plain(own.values)):
+                    arrays[table.column_array(name)], columns[name] = pair
+                else:
+                    foreign[table.id, name] = own
+            if isinstance(table, EdgeType):
+                if (adj_t := contents.adjacency(store)) is not None:
+                    adjacency[table.id] = adj_t
+                del store["edge_index"], store["adj_t"]
+            tables.append(replace(table, columns=columns))
+        held = LocalPartitions([Partition(schema, 0, 1, arrays)])
+        attributes = Attributes(held, tuple(tables), self.augmentation)
+        return Payload(schema, attributes, template, foreign, adjacency)
+
+
+def _is_gathered(own: Foreign) -> bool:
+    """Whether the kernels can read the rows where they are."""
+    values = own.values
+    if own.axis:
+        return False
+    if isinstance(values, np.ndarray):
+        return bool(values.flags.c_contiguous)
+    is_plain = type(values) is Tensor and values.is_cpu and not values.requires_grad
+    return is_plain and not values.is_sparse and not values.is_sparse_csr and values.is_contiguous()
+
+
+def as_graph(data: Any, time_attr: Any = None, weight_attr: str | None = None) -> Graph:
+    return data if isinstance(data, Graph) else MemoryGraph(data, time_attr, weight_attr)

@@ -1,0 +1,69 @@
+"""Opening a store in this process, or serving it from actors."""
+
+from pyarrow import fs
+
+from raysample.graph.graph import Graph
+from raysample.sampling.partitions import KERNELS, LocalPartitions
+from raysample.sampling.progress import checked_count
+from raysample.store.location import Location, PathLike
+from raysample.store.manifest import Manifest, check_files, read_manifest
+
+
+def open_graph(
+    path: PathLike, *, kernel: str = "numba", filesystem: fs.FileSystem | None = None
+) -> Graph:
+    """Read a store through memory maps, without Ray. A remote one is first copied to local disk."""
+    store = Location.of(path, filesystem)
+    manifest = _checked(store, kernel)
+    return Graph(LocalPartitions.open(store, manifest, range(len(manifest.partitions)), kernel))
+
+
+def serve_graph(
+    path: PathLike,
+    local_reads: bool = True,
+    *,
+    replicas: int = 1,
+    name: str | None = None,
+    cache_bytes: int | None = None,
+    kernel: str = "numba",
+    filesystem: fs.FileSystem | None = None,
+) -> Graph:
+    """Serve each partition from `replicas` Ray actors, on the running cluster or a local Ray.
+
+    With `local_reads`, the attribute rows of partitions on the reader's node come from memory
+    maps. Each machine caches up to `cache_bytes` of the other rows: by default a quarter of its
+    object store. Jobs that pass one `name` share the actors, which then last until `stop_serving`.
+    """
+    from raysample.serving.client import ServedPartitions
+
+    store = Location.of(path, filesystem)
+    if not isinstance(name, str | None) or name == "":
+        raise ValueError(f"'name' must be a name or None (got {name!r})")
+    served = ServedPartitions(
+        store,
+        _checked(store, kernel),
+        local_reads=local_reads,
+        kernel=kernel,
+        replicas=checked_count(replicas, "replicas", 1),
+        name=name,
+        cache_bytes=None if cache_bytes is None else checked_count(cache_bytes, "cache_bytes"),
+    )
+    return Graph(served)
+
+
+def stop_serving(name: str) -> None:
+    """Stop the actors of `serve_graph(..., name=name)`."""
+    from raysample.serving import fleet
+
+    fleet.stop_named(name)
+
+
+def _checked(store: Location, kernel: str) -> Manifest:
+    if kernel not in KERNELS:
+        raise ValueError(f"'kernel' must be one of {KERNELS} (got {kernel!r})")
+    if kernel == "pyg-lib":
+        import raysample.sampling.pyg_lib  # noqa: F401 (says so if it is missing)
+    manifest = read_manifest(store)
+    for part, files in enumerate(manifest.partitions):
+        check_files(store, files, part)
+    return manifest

@@ -1,0 +1,197 @@
+"""Storing a PyG object, and adding a column to a store."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from msgspec.structs import replace
+from pyarrow import fs
+from torch import Tensor
+
+from raysample.batch.payload import Foreign
+from raysample.graph import contents
+from raysample.graph.convert import Topology
+from raysample.graph.graph import Graph
+from raysample.kernels import book
+from raysample.kernels.jit import Array
+from raysample.store.edges import complete
+from raysample.store.location import Location, PathLike
+from raysample.store.manifest import read_manifest
+from raysample.store.partition import pack_values
+from raysample.store.schema import ARROW, Column, EdgeType, Schema, Table
+from raysample.store.writer import choose_partitions, drafting
+
+
+def write_graph(
+    data: Any,
+    path: PathLike,
+    num_partitions: int | None = None,
+    time_attr: Any = None,
+    weight_attr: str | None = None,
+    *,
+    overwrite: bool = False,
+    filesystem: fs.FileSystem | None = None,
+) -> None:
+    """Store a `Data`, a `HeteroData` or a (`FeatureStore`, `GraphStore`) pair.
+
+    By default each partition holds about a gigabyte. A crash leaves the old store, or none.
+    """
+    data = data.to_pyg() if isinstance(data, Graph) else contents.as_data(data)
+    topology = Topology.of(data, time_attr, weight_attr)
+    schema, rows, tensors = _described(data, topology.schema)
+    size = sum(own.nbytes for _, own in rows.values()) + 8 * sum(t.count for t in schema.edge_types)
+    parts = choose_partitions(num_partitions, size)
+    with drafting(Location.of(path, filesystem), overwrite) as draft:
+        files, tallies = [], []
+        for part, (arrays, own) in enumerate(topology.partitions(parts)):
+            shares = [
+                *arrays.items(),
+                *_shares(rows, part, parts),
+                *(tensors.items() if part == 0 else ()),
+            ]
+            files.append([draft.write(f"part-{part}", shares or [("empty", np.empty(0))])])
+            tallies += own
+        draft.publish(complete(schema, tallies), files)
+
+
+def add_column(
+    path: PathLike,
+    name: Any,
+    values: Any,
+    *,
+    overwrite: bool = False,
+    filesystem: fs.FileSystem | None = None,
+) -> None:
+    """Add a node or edge attribute to a store, with a row for each id, without rebuilding it.
+
+    The number of rows tells the type; where it does not, pass (type, name), or in a homogeneous
+    graph put `edge` in an edge attribute's name. Readers that are running keep what they opened.
+    """
+    store = Location.of(path, filesystem)
+    key, name = name if isinstance(name, tuple) else (None, name)
+    if not isinstance(name, str) or name in ("", "edge_index", "adj_t", "num_nodes"):
+        raise ValueError(f"'name' cannot be {name!r}")
+    stored, column = _stored(name, Foreign(values))
+    read_manifest(store)  # so that a missing store is named as such
+    with drafting(store, overwrite=True) as draft:
+        manifest = read_manifest(store)
+        schema, parts = manifest.schema, len(manifest.partitions)
+        table = _table_for(schema, key, name, len(stored))
+        sharing = [table] if schema.heterogeneous else [*schema.tables, schema.graph]
+        if name in (schema.weight_attr, *(schema.times.attrs if schema.times else ())):
+            raise ValueError(f"'name' is {name!r}, by which the store is sampled; rebuild it")
+        for other in (t for t in sharing if name in t.columns | t.values | t.tensors):
+            if name not in table.columns or other is not table:
+                raise ValueError(f"'name' is {name!r}, which another kind of attribute has")
+            if not overwrite:
+                raise ValueError(
+                    f"The attribute {name!r} exists. To replace it, pass overwrite=True."
+                )
+        array, files = table.column_array(name), []
+        for part, old in enumerate(manifest.partitions):
+            kept = (
+                replace(f, arrays={k: v for k, v in f.arrays.items() if k != array}) for f in old
+            )
+            new = draft.write(f"part-{part}", _shares({array: (table, stored)}, part, parts))
+            files.append([*(file for file in kept if file.arrays), new])
+        draft.publish(
+            _with(schema, [replace(table, columns=table.columns | {name: column})]), files
+        )
+
+
+def _table_for(schema: Schema, key: Any, name: str, count: int) -> Table:
+    tables = schema.tables if key is None else [schema.table(key)]
+    fitting = [table for table in tables if table.count == count]
+    if len(fitting) == 2 and not schema.heterogeneous:
+        return fitting["edge" in name]
+    if len(fitting) != 1:
+        counts = {table.key: table.count for table in fitting or tables}
+        advice = "; pass (type, name)" if fitting else ""
+        raise ValueError(f"'values' has {count} rows, and the types have {counts}{advice}")
+    return fitting[0]
+
+
+def _with(schema: Schema, tables: list[Any]) -> Schema:
+    new = {table.id: table for table in tables}
+    return replace(
+        schema,
+        node_types=tuple(new.get(t.id, t) for t in schema.node_types),
+        edge_types=tuple(new.get(t.id, t) for t in schema.edge_types),
+        graph=new.get(schema.graph.id, schema.graph),
+    )
+
+
+def _shares(
+    rows: dict[str, tuple[Table, Any]], part: int, parts: int
+) -> Iterator[tuple[str, Array]]:
+    for array, (table, values) in rows.items():
+        own = values[: table.count][book.owned(part, parts)]
+        yield array, own if isinstance(own, np.ndarray) else pack_values(own)
+
+
+def _stored(name: str, foreign: Foreign) -> tuple[Any, Column]:
+    """An attribute's rows as an array of bits or, for Python values, an Arrow array."""
+    values = contents.whole(foreign)
+    if isinstance(values, Tensor) and values.is_sparse | values.is_sparse_csr:
+        values = values.to_dense()
+    if np.ndim(values) if isinstance(values, Tensor | np.ndarray) else hasattr(values, "__len__"):
+        is_series = hasattr(values, "to_numpy") and not isinstance(
+            values, pa.Array | pa.ChunkedArray
+        )
+        if pair := contents.plain(values.to_numpy() if is_series else values, foreign.axis):
+            return pair
+        try:
+            listed = values.tolist() if isinstance(values, np.ndarray) else values
+            return pa.chunked_array([pa.array(listed)]).combine_chunks(), Column(ARROW)
+        except (pa.ArrowException, TypeError, OverflowError):
+            pass
+    raise TypeError(
+        f"'{name}' cannot be stored: rows must be a tensor, an array, or a list of plain values "
+        f"of one type (got {type(values).__name__})"
+    )
+
+
+def _described(
+    data: Any, schema: Schema
+) -> tuple[Schema, dict[str, tuple[Table, Any]], dict[str, Array]]:
+    """The schema with all attributes; the arrays that have rows; and those that have none."""
+    found, tables, rows, tensors = contents.attributes(data, schema), [], {}, {}
+    for table in (*schema.tables, schema.graph):
+        own, columns, plain, forms = found[table.id], {}, {}, {}
+        if (
+            isinstance(table, EdgeType)
+            and (adj_t := contents.adjacency(contents.store_of(data, table))) is not None
+        ):
+            values = adj_t.values() if isinstance(adj_t, Tensor) else adj_t.storage.value()
+            if values is not None:
+                own.rows["edge_value" if "edge_weight" in own.rows else "edge_weight"] = Foreign(
+                    values
+                )
+        for name, foreign in own.rows.items():
+            values, columns[name] = _stored(name, foreign)
+            rows[table.column_array(name)] = table, values
+        for name, value in own.constants.items():
+            if isinstance(value, Tensor | np.ndarray) and (pair := contents.plain(value[None])):
+                tensors[table.tensor_array(name)], forms[name] = pair
+            else:
+                plain[name] = _json(name, value)
+        tables.append(replace(table, columns=columns, values=plain, tensors=forms))
+    if schema.heterogeneous:
+        known = {table.key for table in schema.edge_types}
+        for store in (s for s in data.edge_stores if s._key not in known and len(s)):
+            raise ValueError(
+                f"{store._key} has attributes but no 'edge_index', so it cannot be stored"
+            )
+    return _with(schema, tables), rows, tensors
+
+
+def _json(name: str, value: Any) -> Any:
+    try:
+        return json.loads(json.dumps(value, default=lambda number: number.tolist()))
+    except (AttributeError, TypeError, ValueError):
+        raise TypeError(
+            f"'{name}' cannot be stored: a graph-level value must be a tensor, or what JSON can "
+            f"hold (got {type(value).__name__})"
+        ) from None

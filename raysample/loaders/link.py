@@ -1,0 +1,120 @@
+"""`LinkNeighborLoader`: batches around labelled links and their negatives."""
+
+import math
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import replace as changed
+from typing import Any
+
+from raysample.batch.assemble import SeedLayout
+from raysample.batch.padding import Padding
+from raysample.batch.tensors import as_bits, as_numbers, as_tensor
+from raysample.loaders import inputs, link_rules
+from raysample.loaders.neighbor import SamplerLoader, take_sampler
+from raysample.loaders.sampler import NeighborSampler
+from raysample.sampling.links import LinkTask
+
+
+class LinkNeighborLoader(SamplerLoader):
+    """PyG's `LinkNeighborLoader`, with the answer out of the graph and exact negatives.
+
+    Beyond `NeighborLoader`'s additions it takes `exclude_supervision` and `reverse_edge_type`.
+    `edge_label_index` may be a mask, its name or a time range, and `edge_label` an attribute's
+    name. `docs/links.md` describes them.
+    """
+
+    def __init__(
+        self,
+        data: Any,
+        num_neighbors: Any,
+        edge_label_index: Any = None,
+        edge_label: Any = None,
+        edge_label_time: Any = None,
+        replace: bool = False,
+        subgraph_type: Any = "directional",
+        disjoint: bool = False,
+        temporal_strategy: str = "uniform",
+        neg_sampling: Any = None,
+        neg_sampling_ratio: float | None = None,
+        time_attr: Any = None,
+        weight_attr: str | None = None,
+        transform: Callable[[Any], Any] | None = None,
+        transform_sampler_output: Callable[[Any], Any] | None = None,
+        is_sorted: bool = False,
+        filter_per_worker: bool | None = None,
+        neighbor_sampler: NeighborSampler | None = None,
+        directed: bool = True,
+        *,
+        input_id: Any = None,
+        **kwargs: Any,
+    ) -> None:
+        kwargs |= {
+            "num_neighbors": num_neighbors,
+            "replace": replace,
+            "subgraph_type": subgraph_type,
+            "disjoint": disjoint,
+            "temporal_strategy": temporal_strategy,
+            "time_attr": time_attr,
+            "weight_attr": weight_attr,
+            "directed": directed,
+            "transform": transform,
+            "transform_sampler_output": transform_sampler_output,
+        }
+        given = ("binary", neg_sampling_ratio) if neg_sampling_ratio else neg_sampling
+        self.neg_sampling = sampling = link_rules.negative_sampling(given)
+        self.link_sampler = sampler = take_sampler(data, neighbor_sampler, kwargs)
+        self.edge_label_index = edge_label_index
+        named, index = inputs.split_edge_type(sampler.graph.schema, edge_label_index)
+        labels = inputs.link_inputs(
+            sampler.graph, named, index, edge_label, edge_label_time, input_id, sampler.time_attr
+        )
+        self._labels = _spare_zero(labels) if sampling and sampling.is_binary() else labels
+        self._negatives = link_rules.negatives(sampler, labels, sampling) if sampling else None
+        super().__init__(data, sampler, len(labels.inputs), **kwargs)
+
+    def _task(self) -> LinkTask:
+        return link_rules.link_task(
+            self.link_sampler, self._labels, self.neg_sampling, self._negatives
+        )
+
+    def _layout(self) -> SeedLayout:
+        return link_rules.link_layout(self._labels, self._task())
+
+    def _padding(self, batch_size: int) -> Padding:
+        task = self._task()
+        negatives, (src, dst) = math.ceil(batch_size * task.amount), task.inputs.ends
+        seeds = Counter({src: batch_size + negatives * (not task.triplet)})
+        seeds[dst] += batch_size + negatives
+        negatives += int(task.amount) * task.triplet  # those of the spare input
+        layout = batch_size + 1, negatives, (src, dst)
+        return Padding.of(self._pad, self._graph.schema, task.options, seeds, *layout)
+
+    def _arguments(self) -> dict[str, tuple[Any, ...]]:
+        task, sampling = self._task(), self.neg_sampling
+        weights = (sampling.src_weight, sampling.dst_weight) if sampling else ()
+        return {
+            "edge_label_index": (self._labels.key, *task.inputs.links[:2]),
+            "edge_label_time": (task.inputs.links.times,),
+            "neg_sampling": (
+                task.amount,
+                task.triplet,
+                *(w if w is None else as_numbers(w) for w in weights),
+            ),
+            "exclude_supervision": (task.hiding,),
+        } | self._sampling_arguments()
+
+
+def _spare_zero(labels: inputs.Labels) -> inputs.Labels:
+    """As in PyG, labels that start at 0 move up by one, since 0 marks a negative."""
+    if labels.inputs.labels is None or labels.column is None or not len(labels.inputs):
+        return labels
+    values = as_tensor(labels.inputs.labels, labels.column)
+    if values.min() != 0:
+        return labels
+    values = values + 1
+    column = (
+        labels.column
+        if labels.column.dtype != "bool"
+        else type(labels.column)("int64", labels.column.shape)
+    )
+    return changed(labels, inputs=changed(labels.inputs, labels=as_bits(values)), column=column)

@@ -1,0 +1,125 @@
+"""What the node and link loaders share: a `NeighborSampler`, and batches in PyG's form."""
+
+import contextlib
+import copy
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+from raysample.batch.assemble import Assembler, DataAssembler, Prepared, SeedLayout
+from raysample.batch.padding import Padding
+from raysample.batch.payload import Payload
+from raysample.loaders import outputs
+from raysample.loaders.base import Loader
+from raysample.loaders.sampler import NeighborSampler
+from raysample.sampling.block import Block, slice_block
+
+_OPTIONS = [n for n in inspect.signature(NeighborSampler).parameters if n not in ("data", "seed")]
+
+
+def take_sampler(data: Any, given: Any, arguments: dict[str, Any]) -> NeighborSampler:
+    """The user's sampler, or one made from its `arguments`, which are removed either way."""
+    options = {name: arguments.pop(name) for name in _OPTIONS if name in arguments}
+    if given is None:
+        return NeighborSampler(data, **options)
+    methods = ("sample_from_nodes", "sample_from_edges")
+    if any(getattr(type(given), m, None) is not getattr(NeighborSampler, m) for m in methods):
+        raise TypeError(
+            "'neighbor_sampler' must be a raysample.NeighborSampler that keeps its own sampling "
+            f"methods, since the loader samples many batches at once (got {type(given)}). PyG's "
+            "NodeLoader and LinkLoader take any sampler."
+        )
+    sampler: NeighborSampler = given
+    if sampler.seed is not None and arguments.get("seed") is None:
+        arguments["seed"] = sampler.seed
+    return sampler
+
+
+class SamplerLoader(Loader):
+    def __init__(
+        self,
+        data: Any,
+        sampler: NeighborSampler,
+        size: int,
+        *,
+        transform_sampler_output: Callable[[Any], Any] | None = None,
+        custom_cls: type | None = None,
+        pad: Any = False,
+        **kwargs: Any,
+    ) -> None:
+        if pad is not False and pad is not None and transform_sampler_output:
+            raise ValueError("'pad' cannot bound what 'transform_sampler_output' returns")
+        self.transform_sampler_output, self.custom_cls = transform_sampler_output, custom_cls
+        self._pad = None if pad is False else pad
+        super().__init__(data, copy.copy(sampler.graph), size, **kwargs)
+
+    def _layout(self) -> SeedLayout:
+        raise NotImplementedError
+
+    def _padding(self, batch_size: int) -> Padding:
+        raise NotImplementedError
+
+    def _assemblers(self, payload: Payload) -> Callable[[int], Assembler]:
+        if self._pad is not None and self.batch_size is None:
+            raise ValueError("'pad' needs a 'batch_size', not a 'batch_sampler'")
+        if self.custom_cls is not None:
+            payload = replace(payload, template=self.custom_cls().update(payload.template))
+        padding = None if self._pad is None else self._padding(self.batch_size or 0)
+        assembler = DataAssembler(payload, self._layout(), self._device, padding)
+        hook = self.transform_sampler_output
+        return _Always(_Hooked(assembler, hook) if hook else assembler)
+
+    def _sampling_arguments(self) -> dict[str, tuple[Any, ...]]:
+        options = self._task().options
+        return {
+            "num_neighbors": (options.fanouts,),
+            "replace/disjoint/subgraph_type": (options.replace, options.disjoint, options.subgraph),
+            "time/weight options": (
+                options.last,
+                sorted(options.strict),
+                options.window,
+                options.weighted,
+            ),
+        }
+
+    def enable_cpu_affinity(self, *args: Any, **kwargs: Any) -> contextlib.nullcontext[None]:
+        """No effect: it tunes PyG's worker processes."""
+        return contextlib.nullcontext()
+
+    enable_multithreading = enable_memory_log = enable_cpu_affinity
+
+
+@dataclass(frozen=True)
+class _Always:
+    assembler: Assembler
+
+    def __call__(self, epoch: int) -> Assembler:
+        return self.assembler
+
+
+@dataclass(frozen=True)
+class _Hooked:
+    """Puts off all work to the trainer's thread, after the user's `transform_sampler_output`."""
+
+    inner: DataAssembler
+    hook: Callable[[Any], Any]
+
+    @property
+    def payloads(self) -> list[Payload]:
+        return self.inner.payloads
+
+    def size(self, block: Block) -> int:
+        return self.inner.size(block)
+
+    def prepare(self, block: Block) -> Prepared:
+        return Prepared(block, [])
+
+    def assemble(self, prepared: Prepared, start: int, stop: int) -> list[Any]:
+        return [slice_block(prepared.block, b, b + 1) for b in range(start, stop)]
+
+    def finish(self, assembled: Block) -> Any:
+        inner, schema = self.inner, self.inner.payload.schema
+        output = self.hook(outputs.as_output(assembled, schema, inner.layout))
+        block = outputs.as_block(output, schema, outputs.metadata_names(assembled))
+        return inner.finish(inner.assemble(inner.prepare(block), 0, 1)[0])

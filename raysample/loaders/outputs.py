@@ -1,0 +1,74 @@
+"""One mini-batch as PyG's `SamplerOutput` or `HeteroSamplerOutput`, and back."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch_geometric.sampler import HeteroSamplerOutput, SamplerOutput
+
+from raysample.batch.assemble import SeedLayout, split_fields
+from raysample.batch.tensors import as_bits, as_numbers
+from raysample.kernels.ragged import Ragged
+from raysample.sampling.block import SEEDS, Block
+from raysample.store.edges import checked_ids
+from raysample.store.schema import Schema
+
+_NODE_FIELDS = {"node": "n_id", "batch": "batch", "num_sampled_nodes": "num_sampled_nodes"}
+_EDGE_FIELDS = {"edge": "e_id", "num_sampled_edges": "num_sampled_edges"}
+
+
+def metadata_names(block: Block) -> tuple[str, ...]:
+    """The fields of PyG's `metadata`, in its order. `neg_mask` follows them."""
+    names: tuple[str, ...] = ("input_id", "seed_time")
+    if (SEEDS, "src_index") in block:
+        names = "input_id", "src_index", "dst_pos_index", "dst_neg_index", "seed_time"
+    elif (SEEDS, "edge_label_index") in block:
+        names = "input_id", "edge_label_index", "edge_label", "edge_label_time"
+    return names + ("neg_mask",) * ((SEEDS, "neg_mask") in block)
+
+
+def as_output(block: Block, schema: Schema, layout: SeedLayout) -> Any:
+    (fields,) = split_fields(block, {(SEEDS, name): c for name, c in layout.columns.items()})
+    metadata = tuple(fields[SEEDS].get(name) for name in metadata_names(block))
+    parts: dict[str, dict[Any, Any]] = {"row": {}, "col": {}}
+    for tables, names in ((schema.node_types, _NODE_FIELDS), (schema.edge_types, _EDGE_FIELDS)):
+        for part, name in names.items():
+            parts[part] = {table.key: fields[table.id].get(name) for table in tables}
+    for edge_type in schema.edge_types:
+        parts["row"][edge_type.key], parts["col"][edge_type.key] = fields[edge_type.id][
+            "edge_index"
+        ].unbind()
+    if not schema.heterogeneous:
+        return SamplerOutput(**{k: own.popitem()[1] for k, own in parts.items()}, metadata=metadata)
+    absent = {k: None for k, own in parts.items() if any(value is None for value in own.values())}
+    absent.pop("edge", None)  # PyG looks a type up in it
+    return HeteroSamplerOutput(**parts | absent, metadata=metadata)
+
+
+def as_block(output: Any, schema: Schema, names: tuple[str, ...]) -> Block:
+    """What a user's transform returned. `names` are those of the metadata."""
+    if not isinstance(output, HeteroSamplerOutput if schema.heterogeneous else SamplerOutput):
+        raise TypeError(f"'transform_sampler_output' returned an invalid type: '{type(output)}'")
+    found = {(SEEDS, n): as_bits(v) for n, v in zip(names, output.metadata) if v is not None}
+    for table in schema.tables:
+
+        def part(name: str, key: Any = table.key) -> Any:
+            value = getattr(output, name)
+            return value.get(key) if isinstance(value, dict) else value
+
+        is_node = isinstance(table.key, str)
+        for own, name in (_NODE_FIELDS if is_node else _EDGE_FIELDS).items():
+            if (value := part(own)) is not None or own == "node":
+                values = as_numbers(() if value is None else value).astype(np.int64)
+                if own in ("node", "edge"):
+                    checked_ids(values, table.count, f"{own} of transform_sampler_output")
+                found[table.id, name] = values
+        if not is_node:
+            ends = [part("row"), part("col")]
+            edges = torch.empty(0) if ends[0] is None else torch.stack(ends)
+            found[table.id, "edge_index"] = as_numbers(edges).astype(np.int64)
+    flat = {
+        key: v.ravel() if key[1].endswith("_index") or v.dtype == np.bool_ else v
+        for key, v in found.items()
+    }
+    return {key: Ragged(values, np.array([0, len(values)])) for key, values in flat.items()}

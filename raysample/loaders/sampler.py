@@ -1,0 +1,222 @@
+"""`NeighborSampler`: the sampling options, and single mini-batches in PyG's form."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch_geometric.sampler import BaseSampler, NumNeighbors
+from torch_geometric.sampler.base import SubgraphType
+
+from raysample.batch.assemble import SeedLayout
+from raysample.batch.tensors import as_numbers
+from raysample.graph.memory import as_graph
+from raysample.kernels import random
+from raysample.kernels.jit import Array
+from raysample.kernels.ragged import Ragged
+from raysample.loaders import arguments, inputs, link_rules
+from raysample.loaders.outputs import as_output
+from raysample.sampling.candidates import Candidates
+from raysample.sampling.hops import Options
+from raysample.sampling.progress import checked_count
+from raysample.sampling.tasks import NodeTask, Task
+from raysample.store.times import checked_window
+
+_SUBGRAPHS = ("directional", "bidirectional", "induced")
+
+
+def checked_seed(seed: Any) -> int | None:
+    return None if seed is None else checked_count(seed, "seed", -(2**63))
+
+
+def draw_seed(generator: torch.Generator | None = None) -> int:
+    device = "cpu" if generator is None else generator.device
+    return int(torch.empty((), dtype=torch.int64, device=device).random_(generator=generator))
+
+
+class NeighborSampler(BaseSampler):
+    """PyG's `NeighborSampler`, on a `Graph` or on anything that `write_graph` takes.
+
+    Its options may be changed between calls, but for `time_attr` and `weight_attr`.
+    `is_sorted` and `share_memory` have no effect. `docs/sampling.md` describes the options.
+    """
+
+    def __init__(
+        self,
+        data: Any,
+        num_neighbors: Any,
+        subgraph_type: Any = "directional",
+        replace: bool = False,
+        disjoint: bool = False,
+        temporal_strategy: str = "uniform",
+        time_attr: Any = None,
+        weight_attr: str | None = None,
+        is_sorted: bool = False,
+        share_memory: bool = False,
+        directed: bool = True,
+        sample_direction: str = "forward",
+        *,
+        time_window: Any = None,
+        time_strict: bool = False,
+        exclude_supervision: bool = True,
+        reverse_edge_type: Any = None,
+        seed: int | None = None,
+    ) -> None:
+        if (
+            arguments.one_of(sample_direction, ("forward", "backward"), "sample_direction")
+            != "forward"
+        ):
+            raise ValueError(
+                "'sample_direction' cannot be 'backward': edges are stored by destination. Flip "
+                "'edge_index', or add a reverse edge type."
+            )
+        self.graph = as_graph(data, time_attr, weight_attr)
+        arguments.check_stored_attrs(self.graph, time_attr, weight_attr)
+        self.time_attr, self.weight_attr = time_attr, weight_attr
+        self.num_neighbors, self.replace, self._disjoint = num_neighbors, replace, disjoint
+        self.subgraph_type = SubgraphType(
+            arguments.one_of(subgraph_type if directed else "induced", _SUBGRAPHS, "subgraph_type")
+        )
+        self.temporal_strategy = temporal_strategy
+        self.time_window, self.time_strict = time_window, time_strict
+        self.exclude_supervision, self.reverse_edge_type = exclude_supervision, reverse_edge_type
+        self.seed, self._calls = checked_seed(seed), 0
+        self.rankings: dict[Any, Candidates] = {}
+        self._last: tuple[Any, Options] | None = None
+        self.options(self.is_temporal and not self.graph.augmentation.has("add_edge"))
+
+    @property
+    def num_neighbors(self) -> Any:
+        return self._num_neighbors
+
+    @num_neighbors.setter
+    def num_neighbors(self, given: Any) -> None:
+        arguments.fanouts(given, self.graph.schema, False, "num_neighbors")
+        given = given.tolist() if hasattr(given, "tolist") else given
+        if isinstance(given, dict):
+            given = {self.graph.schema.edge_type(key).key: own for key, own in given.items()}
+        self._num_neighbors = given if isinstance(given, NumNeighbors) else NumNeighbors(given)
+
+    @property
+    def is_temporal(self) -> bool:
+        """Whether seeds that have times are sampled by them."""
+        return self.graph.schema.times is not None and self.time_attr is not False
+
+    @property
+    def disjoint(self) -> bool:
+        return self._disjoint or bool(self.time_attr)
+
+    @disjoint.setter
+    def disjoint(self, disjoint: bool) -> None:
+        self._disjoint = disjoint
+
+    def options(self, temporal: bool) -> Options:
+        """The options as they stand, checked, for seeds with or without times."""
+        state = (
+            *(temporal, repr(self.num_neighbors.values), self.num_neighbors.default, self.replace),
+            *(self._disjoint, self.subgraph_type, self.temporal_strategy),
+            *(self.time_window, self.time_strict, self.weight_attr),
+        )
+        if self._last is None or self._last[0] != state:
+            self._last = state, self._checked(temporal)
+        return self._last[1]
+
+    def _checked(self, temporal: bool) -> Options:
+        graph, schema, window = self.graph, self.graph.schema, self.time_window
+        for name in ("time_window", "time_strict"):
+            if (
+                not temporal
+                and getattr(self, name) is not None
+                and getattr(self, name) is not False
+            ):
+                raise ValueError(
+                    f"'{name}' is {getattr(self, name)!r}, but sampling is not by time"
+                )
+        if graph.augmentation.has("add_edge") and (temporal or self.weight_attr):
+            raise ValueError(
+                "The edges that 'add_edge' adds have no times or weights: pass time_attr=False "
+                "and no 'weight_attr'"
+            )
+        if graph.partitions.kernel == "pyg-lib":
+            lacking = {"a view": graph.is_view, "'time_window'": window is not None}
+            lacking["weights together with times"] = bool(temporal and self.weight_attr)
+            for what in (what for what, is_asked in lacking.items() if is_asked):
+                raise ValueError(f"kernel='pyg-lib' cannot honour {what}")
+        strategy = arguments.one_of(
+            self.temporal_strategy, ("uniform", "last"), "temporal_strategy"
+        )
+        return Options(
+            *arguments.fanouts(self.num_neighbors, schema, self.replace, "num_neighbors"),
+            replace=bool(self.replace),
+            disjoint=bool(self._disjoint or temporal),
+            subgraph=arguments.one_of(self.subgraph_type, _SUBGRAPHS, "subgraph_type"),
+            last=temporal and strategy == "last",
+            weighted=self.weight_attr is not None,
+            strict=frozenset(t.id for t in schema.edge_types if self.time_strict),
+            window=checked_window(window, schema.times.kind)
+            if schema.times and window is not None
+            else None,
+        )
+
+    def _next_key(self) -> Array:
+        """Copies in a `DataLoader`'s workers start alike, so their own seeds tell them apart."""
+        if self.seed is None:
+            return np.array([draw_seed()])
+        self._calls += 1
+        worker = torch.utils.data.get_worker_info()
+        return np.array([random.make_key(self.seed, self._calls, worker.seed if worker else 0)])
+
+    def _sample(self, task: Task, count: int, layout: SeedLayout) -> Any:
+        everything = Ragged(np.arange(count), np.array([0, count]))
+        block = task.sample(self._next_key(), everything, 0, np.int64)
+        return as_output(block, self.graph.schema, layout)
+
+    def sample_from_nodes(self, index: Any, **kwargs: Any) -> Any:
+        """The subgraph around a `NodeSamplerInput`."""
+        graph = self.graph
+        node_type = graph.schema.node_type(index.input_type)
+        seeds = inputs.node_inputs(
+            graph, node_type, index.node, index.time, index.input_id, self.time_attr
+        )
+        task = NodeTask(graph.partitions, self.options(seeds.times is not None), seeds)
+        return self._sample(task, len(seeds), SeedLayout(node_type.key))
+
+    def sample_from_edges(self, index: Any, neg_sampling: Any = None) -> Any:
+        """The subgraph around an `EdgeSamplerInput` and its negatives."""
+        labels = inputs.link_inputs(
+            self.graph, index.input_type, (index.row, index.col), index.label, index.time,
+            index.input_id, self.time_attr,
+        )  # fmt: skip
+        sampling = link_rules.negative_sampling(neg_sampling)
+        drawn = None if sampling is None else link_rules.negatives(self, labels, sampling)
+        task = link_rules.link_task(self, labels, sampling, drawn)
+        return self._sample(task, len(labels.inputs), link_rules.link_layout(labels, task))
+
+    def sample_negatives(
+        self,
+        src: Any,
+        time: Any = None,
+        amount: int = 1,
+        *,
+        dst: Any = None,
+        edge_type: Any = None,
+        dst_weight: Any = None,
+    ) -> Tensor:
+        """For each source, `amount` destinations that it is not linked to at its `time`.
+
+        `dst` gives the positives that the negatives stand in for. A slot for which no negative
+        exists holds that positive or, without one, -1. Returns int64 [sources, amount].
+        """
+        sampling = link_rules.negative_sampling(
+            ("triplet", checked_count(amount, "amount", 1), None, dst_weight)
+        )
+        src = as_numbers(src)
+        pairs = [src, np.zeros_like(src) if dst is None else dst]
+        labels = inputs.link_inputs(self.graph, edge_type, pairs, None, time, None, self.time_attr)
+        if dst is None:
+            labels.inputs.links.dst[:] = -1
+        slots = np.arange(len(src) * amount)
+        keys = random.fold_each(self._next_key().repeat(len(slots)), slots)
+        rules = link_rules.negatives(self, labels, sampling)
+        _, found, _ = rules.draw(self.graph.partitions, labels.inputs.links, slots // amount, keys)
+        return torch.from_numpy(found.astype(np.int64).reshape(len(src), amount))

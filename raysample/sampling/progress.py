@@ -1,0 +1,81 @@
+"""Where a loader is in its epochs, and the state from which it resumes exactly."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import xxhash
+
+_VERSION = 1
+
+
+def checked_count(value: Any, name: str, least: int = 0) -> int:
+    if not isinstance(value, Integral) or isinstance(value, bool):
+        raise TypeError(f"'{name}' must be an integer (got {value!r})")
+    if int(value) < least:
+        raise ValueError(f"'{name}' must be at least {least} (got {value!r})")
+    return int(value)
+
+
+def digest(*values: Any) -> str:
+    """A short hash of arrays and plain values."""
+    state = xxhash.xxh32()
+    for value in values:
+        is_array = isinstance(value, np.ndarray)
+        state.update(np.ascontiguousarray(value).data if is_array else repr(value).encode())
+    return state.hexdigest()
+
+
+@dataclass
+class Progress:
+    """`position` counts what the epoch has delivered, over all ranks."""
+
+    epoch: int = 0
+    position: int = 0
+    begun: bool = False  # so the next pass is the next epoch
+
+    def upcoming(self) -> tuple[int, int]:
+        """The epoch and position at which the next pass starts."""
+        return (self.epoch + 1, 0) if self.begun else (self.epoch, self.position)
+
+    def begin(self) -> tuple[int, int]:
+        (self.epoch, self.position), self.begun = self.upcoming(), True
+        return self.epoch, self.position
+
+    def advance(self, epoch: int, position: int) -> None:
+        if self.begun and epoch == self.epoch:  # an older pass does not count
+            self.position = position
+
+    def finish(self, epoch: int) -> None:
+        if self.begun and epoch == self.epoch:
+            self.epoch, self.position, self.begun = epoch + 1, 0, False
+
+    def set_epoch(self, epoch: int) -> None:
+        """Naming the epoch that a loaded state is in keeps that state's position."""
+        if self.begun or checked_count(epoch, "epoch") != self.epoch:
+            self.epoch, self.position, self.begun = checked_count(epoch, "epoch"), 0, False
+
+    def state(self, seed: int, identity: Mapping[str, str]) -> dict[str, Any]:
+        """`identity` holds a `digest` for the graph and for each argument that shapes batches."""
+        place = {"version": _VERSION, "epoch": self.epoch, "position": self.position}
+        return place | {"seed": seed, "identity": dict(identity)}
+
+    def load(self, state: Mapping[str, Any], seed: int | None, identity: Mapping[str, str]) -> int:
+        """Go to a state, and return its seed. `seed` is the one that the user fixed, if any."""
+        if not isinstance(state, Mapping) or set(state) != set(self.state(0, {})):
+            raise ValueError(f"'state' is not the result of a state_dict() (got {state!r:.200})")
+        if state["version"] != _VERSION:
+            raise ValueError(f"'state' has version {state['version']}. Upgrade raysample.")
+        saved = state["identity"]
+        differing = [
+            name for name in {**saved, **identity} if saved.get(name) != identity.get(name)
+        ]
+        differing += ["seed"] * (seed not in (None, state["seed"]))
+        if differing:
+            names = ", ".join(f"'{name}'" for name in differing)
+            raise ValueError(f"The state cannot be resumed: it was saved with a different {names}")
+        epoch, position = (checked_count(state[name], name) for name in ("epoch", "position"))
+        self.epoch, self.position, self.begun = epoch, position, False
+        return int(state["seed"])

@@ -1,0 +1,131 @@
+"""Each machine's one cache of remote node attributes.
+
+It is filled once, with the rows that the machine's first loader is most likely to read. It lives
+in Ray's object store, so all processes there share it, and it is freed with the last of them.
+"""
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+import ray
+from ray.exceptions import RayActorError
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from raysample.kernels import book
+from raysample.kernels.jit import Array
+from raysample.sampling import reach
+from raysample.sampling.attributes import Attributes, row_size
+from raysample.sampling.rows import Wanted
+from raysample.sampling.tasks import Task
+from raysample.store.schema import ARROW, NodeType
+
+if TYPE_CHECKING:
+    from raysample.serving.client import ServedPartitions
+
+_DEFAULT_SHARE = 0.25  # of the node's object store
+_FETCH_BYTES = 1 << 28
+
+
+class CachedRows(NamedTuple):
+    """Rows of one node type in id order. A bit for each node tells which, and where."""
+
+    bits: Array  # uint64
+    ranks: Array  # int64: the set bits before each word
+    arrays: dict[str, Array]
+
+    @classmethod
+    def of(cls, chosen: Array, arrays: dict[str, Array]) -> "CachedRows":
+        bits = np.packbits(np.pad(chosen, (0, -len(chosen) % 64)), bitorder="little").view("<u8")
+        counts = np.bitwise_count(bits).astype(np.int64)
+        return cls(bits, np.cumsum(counts) - counts, arrays)
+
+    def find(self, ids: Array) -> tuple[Array, Array]:
+        """Whether each id is cached, and the rows of those that are."""
+        words = self.bits.take(ids >> 6) << (63 - (ids & 63)).astype(np.uint64)
+        held = words >= 1 << 63
+        return held, self.ranks.take(ids[held] >> 6) + np.bitwise_count(words[held]) - 1
+
+
+@dataclass(frozen=True)
+class Cache:
+    rows: dict[str, CachedRows] = field(default_factory=dict)  # by node type id
+    keeper: Any = None  # holding it lets later processes find the cache
+
+
+@ray.remote(num_cpus=0)
+class _Keeper:
+    def __init__(self) -> None:
+        self._filled: list[Any] = []
+
+    def rows(self, request: list[Any]) -> list[Any]:
+        """The arguments come wrapped, so that they are fetched only if the cache is empty."""
+        self._filled = self._filled or [ray.put(_fill(*ray.get(request[0])))]
+        return self._filled
+
+
+def for_task(task: Task, attributes: Attributes, batch_size: int) -> Cache:
+    """This machine's cache. If there is none yet, it is filled for `task`."""
+    served: Any = task.partitions
+    if len(served.mapped) == served.parts:
+        return Cache()
+    node, budget = ray.get_runtime_context().get_node_id(), served.cache_bytes
+    if budget is None:
+        resources = next(own["Resources"] for own in ray.nodes() if own["NodeID"] == node)
+        budget = int(resources["object_store_memory"] * _DEFAULT_SHARE)
+    has_rows = any(isinstance(table, NodeType) and table.columns for table in attributes.tables)
+    if not budget or not has_rows:
+        return Cache()
+    keeper = _Keeper.options(  # type: ignore[attr-defined]
+        name=f"raysample-cache/{served.identity}/{node}",
+        get_if_exists=True,
+        scheduling_strategy=NodeAffinitySchedulingStrategy(node, soft=False),
+    ).remote()
+    try:
+        request = [ray.put((task, attributes, batch_size, budget))]
+        return Cache(ray.get(ray.get(keeper.rows.remote(request))[0]), keeper)
+    except (RayActorError, ray.exceptions.OwnerDiedError):  # it ended with the process that made it
+        return Cache()
+
+
+def _fill(
+    task: Task, attributes: Attributes, batch_size: int, budget: int
+) -> dict[str, CachedRows]:
+    served: ServedPartitions = task.partitions  # type: ignore[assignment]
+    chances, tables, sizes = reach.chances(task, batch_size), {}, {}
+    for table in (t for t in attributes.tables if isinstance(t, NodeType)):
+        if columns := {n: c for n, c in table.columns.items() if c.dtype != ARROW and row_size(c)}:
+            tables[table.id] = {table.column_array(name): False for name in columns}
+            sizes[table.id] = sum(map(row_size, columns.values()))
+            for part in served.mapped:
+                chances[table.id][book.owned(part, served.parts)] = 0
+    # A byte saves the more traffic the likelier its row is, whatever the row's width.
+    candidates = {id_: np.flatnonzero(chances[id_]) for id_ in tables}
+    if not any(map(len, candidates.values())):
+        return {}
+    order = np.argsort(-np.concatenate([chances[id_][own] for id_, own in candidates.items()]))
+    counts = [len(own) for own in candidates.values()]
+    fits = np.empty(len(order), np.bool_)
+    fits[order] = np.cumsum(np.repeat(list(sizes.values()), counts)[order]) <= budget
+    found = {}
+    for (id_, ids), own in zip(candidates.items(), np.split(fits, np.cumsum(counts))):
+        if own.any():
+            chosen = np.zeros(len(chances[id_]), np.bool_)
+            chosen[ids[own]] = True
+            found[id_] = CachedRows.of(
+                chosen, _read(served, Wanted(id_, tables[id_], ids[own]), sizes[id_])
+            )
+    return found
+
+
+def _read(served: "ServedPartitions", wanted: Wanted, row_bytes: int) -> dict[str, Array]:
+    arrays: dict[str, Array] = {}
+    step = max(_FETCH_BYTES // row_bytes, 1)
+    for start in range(0, len(wanted.ids), step):
+        (rows,) = served.fetch([wanted._replace(ids=wanted.ids[start : start + step])])
+        for name, shards in rows.shards.items():
+            own = shards.take(rows.ids)
+            if name not in arrays:
+                arrays[name] = np.empty((len(wanted.ids), *own.shape[1:]), own.dtype)
+            arrays[name][start : start + step] = own
+    return arrays

@@ -1,0 +1,52 @@
+"""Each rank's share of a loader."""
+
+import os
+import sys
+from typing import Any, TypeVar
+
+import torch
+import torch.distributed as dist
+
+from raysample.loaders.base import Loader
+
+AnyLoader = TypeVar("AnyLoader", bound=Loader)
+
+
+def prepare_loader(loader: AnyLoader, device: Any = None) -> AnyLoader:
+    """This rank's share of `loader`, on its device, under Ray Train or `torch.distributed`.
+
+    Every rank must call it. All use rank 0's seed, take the same number of steps, and between
+    them see each input once; where inputs run out, a batch is empty.
+    """
+    if not isinstance(loader, Loader):
+        raise TypeError(f"'loader' must be one of raysample's loaders (got {type(loader)})")
+    device = device or loader.device or _own_device()
+    if not (dist.is_available() and dist.is_initialized()):
+        return loader.shard(0, 1, loader.seed, device)
+    states: list[Any] = [None] * dist.get_world_size()
+    dist.all_gather_object(states, loader.state_dict())
+    for rank, state in enumerate(states):
+        first = states[0]["identity"]
+        if differing := [name for name in first if state["identity"].get(name) != first[name]]:
+            raise ValueError(
+                f"Ranks 0 and {rank} made their loaders with a different {differing}. Give every "
+                "rank all inputs: prepare_loader deals them out."
+            )
+    return loader.shard(dist.get_rank(), len(states), states[0]["seed"], device)
+
+
+def _own_device() -> torch.device | None:
+    if "ray.train.torch" in sys.modules and "RANK" in os.environ and _in_ray_train():
+        device: torch.device = sys.modules["ray.train.torch"].get_device()
+        return None if device.type == "cpu" else device
+    if dist.is_available() and dist.is_initialized() and "nccl" in dist.get_backend():
+        return torch.device("cuda", torch.cuda.current_device())
+    return None
+
+
+def _in_ray_train() -> bool:
+    try:
+        sys.modules["ray.train"].get_context()
+    except RuntimeError:
+        return False
+    return True
