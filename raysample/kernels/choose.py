@@ -3,6 +3,7 @@ where each column's picks end. A fan-out of -1 takes every edge."""
 
 import numpy as np
 
+from raysample.kernels.augment import drops_edge
 from raysample.kernels.columns import (
     EARLIEST,
     EDGES,
@@ -69,22 +70,37 @@ def choose_plain(
 
 
 @inline
-def _visible(edge: int, rules: tuple[int, int, int, int, int, int, int], banned: Array) -> bool:
-    """The one edge filter: a view's hidden edges, the window, weight 0 and labelled pairs."""
-    edges, hidden, earliest, after, weight, low, high = rules
-    if is_hidden(hidden, edge):
+def _record(edge: int, column: tuple[int, int, int], stride: int) -> int:
+    """The address of an edge. Those that a view adds count on from the end of the span."""
+    edges, stop, added = column
+    return edges + edge * stride if edge < stop else added + (edge - stop) * stride
+
+
+@inline
+def _visible(
+    edge: int, column: tuple[int, int, int], limits: tuple[int, ...], rules: Array, banned: Array
+) -> bool:
+    """The one edge filter: a split, the window, weight 0, a view's rules and labelled pairs."""
+    hidden, earliest, after, weight, low, high = limits
+    stored, record = edge < column[1], _record(edge, column, 2 * banned.itemsize)
+    if stored and is_hidden(hidden, edge):
         return False
     if earliest and load(earliest + 8 * edge, np.int64) <= after:
         return False
     if weight and load(weight + 8 * edge, np.float64) == 0:
         return False
+    kept = True
+    if len(rules) and stored:
+        kept = not drops_edge(
+            rules, 0, load(record, banned), load(record + banned.itemsize, banned)
+        )
     if low == high:
-        return True
-    source = load(edges + 2 * banned.itemsize * edge, banned)
+        return kept
+    source = load(record, banned)
     while high - low > 1:
         middle = (low + high) >> 1
         low, high = (middle, high) if banned[middle] <= source else (low, middle)
-    return banned[low] != source
+    return kept and banned[low] != source
 
 
 @inline
@@ -122,6 +138,9 @@ def choose_filtered(
     after: Array,
     ban_spans: Array,
     banned: Array,
+    rules: Array,
+    added_ptr: Array,
+    added: Array,
     longest: int,
     picks: Array,
     ptr: Array,
@@ -131,7 +150,8 @@ def choose_filtered(
     It draws from the whole span and rejects what is hidden or taken; when that stops paying, it
     lists what is left and draws from the list. Either way each draw has the exact distribution.
     `after` (the window's start) and `ban_spans` (each node's range of the sorted sources in
-    `banned`) have one row for each span, or none.
+    `banned`) have one row for each span, or none. `added_ptr` (the offsets of the edges in `added`,
+    which a view's `rules` add) is empty with weights and times.
     """
     taken, pool = np.zeros(longest, np.bool_), np.empty(longest, np.int64)
     tree = np.empty(2 * longest * weighted, np.float64)
@@ -144,6 +164,10 @@ def choose_filtered(
         if i + _COLUMNS_AHEAD < len(spans):
             part, start, stop = spans[i + _COLUMNS_AHEAD]
             prefetch(table[part, HIDDEN] + (start >> 3) if table[part, HIDDEN] else address(ptr))
+            if len(rules):
+                first = table[part, EDGES] + start * stride
+                for line in range(first, first + min((stop - start) * stride, 8 * LINE), LINE):
+                    prefetch(line)
             if weighted:
                 sums = table[part, WEIGHT if stop - start <= fanout else WEIGHT_SUM]
                 step = max((stop - start) // 16, LINE // 8)
@@ -152,12 +176,15 @@ def choose_filtered(
         part, start, stop = spans[i, PART], spans[i, START], spans[i, STOP]
         low, high = (ban_spans[i, 0], ban_spans[i, 1]) if len(ban_spans) else (0, 0)
         earliest, since = (table[part, EARLIEST], after[i]) if len(after) else (0, 0)
-        edges, hidden = table[part, EDGES], table[part, HIDDEN]
+        hidden, column = table[part, HIDDEN], (table[part, EDGES], stop, 0)
+        if len(added_ptr):
+            column = table[part, EDGES], stop, address(added) + added_ptr[i] * stride
+            stop += added_ptr[i + 1] - added_ptr[i]
         weight, sums = table[part, WEIGHT] * weighted, table[part, WEIGHT_SUM]
         key, chosen, count = keys[i], picks[out:], 0
 
         if fanout > 0 and not last and stop - start > fanout + (fanout >> 1):
-            rules = edges, hidden, earliest, since, 0, low, high  # running sums skip weight 0
+            limits = hidden, earliest, since, 0, low, high  # running sums skip weight 0
             floor = ceiling = 0.0
             if weighted:
                 floor = load(sums + 8 * start, np.float64) - load(weight + 8 * start, np.float64)
@@ -176,7 +203,8 @@ def choose_filtered(
                         edge = (at[j] - sums) >> 3
                     else:
                         edge = start + below(key, tries + j, stop - start)
-                    if edge < stop and not taken[edge - start] and _visible(edge, rules, banned):
+                    is_free = edge < stop and not taken[edge - start]
+                    if is_free and _visible(edge, column, limits, rules, banned):
                         taken[edge - start] = not replace
                         chosen[count] = edge
                         count += 1
@@ -184,12 +212,12 @@ def choose_filtered(
         rejection_count = count
 
         if fanout < 0 or count < fanout:
-            rules = edges, hidden, earliest, since, weight, low, high
+            limits = hidden, earliest, since, weight, low, high
             most = min(fanout, stop - start) if last and fanout >= 0 else stop - start
             size, edge = 0, stop - 1
             while edge >= start and size < most:  # from the end, so that `last` stops early
                 pool[most - 1 - size] = edge
-                size += not taken[edge - start] and _visible(edge, rules, banned)
+                size += not taken[edge - start] and _visible(edge, column, limits, rules, banned)
                 edge -= 1
             left, missing = pool[most - size : most], fanout - count
             if fanout < 0 or size == 0 or (size <= missing and not replace):
@@ -210,6 +238,6 @@ def choose_filtered(
         for j in range(rejection_count):
             taken[chosen[j] - start] = False
         for j in range(count):
-            chosen[j] = edges + chosen[j] * stride
+            chosen[j] = _record(chosen[j], column, stride)
         out += count
         ptr[i + 1] = out

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from raysample.kernels.augment import drops_edge
 from raysample.kernels.columns import EDGES, HIDDEN, PART, START, STOP
 from raysample.kernels.jit import Array, inline, kernel
 from raysample.kernels.memory import LINE, load, prefetch
@@ -43,7 +44,7 @@ def first_at_least(values: Array, limit: int) -> int:
 
 
 @kernel
-def are_linked(table: Array, spans: Array, sources: Array, linked: Array) -> None:
+def are_linked(table: Array, spans: Array, rules: Array, sources: Array, linked: Array) -> None:
     """Whether each span has a visible edge from `sources[i]`."""
     stride = 2 * sources.itemsize
     for i in range(len(spans)):
@@ -56,8 +57,10 @@ def are_linked(table: Array, spans: Array, sources: Array, linked: Array) -> Non
         linked[i] = False
         for edge in range(spans[i, START], spans[i, STOP]):
             if load(edges + edge * stride, sources) == sources[i] and not is_hidden(hidden, edge):
-                linked[i] = True
-                break
+                edge_id = load(edges + edge * stride + sources.itemsize, sources)
+                if not drops_edge(rules, 0, sources[i], edge_id):
+                    linked[i] = True
+                    break
 
 
 @kernel
