@@ -113,8 +113,6 @@ def build(
     options = {k: v for k, v in locals().items() if k not in ("out", "as_json") and v != []}
     from raysample.ingest.options import build_graph
 
-    if x and len(x) == 1:
-        options["x"] = x[0]  # which may be a file
     _print(build_graph(out, **options), as_json)
 
 

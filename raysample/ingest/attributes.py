@@ -79,7 +79,7 @@ def _sorted_values(table: Staged, column: str) -> pa.Array:
     arrays = (chunk.read([column])[column] for chunk in table.chunks)
     items = (array.flatten() if column.startswith("lists/") else array for array in arrays)
     found, remarks = in_order((array.unique() for array in items), is_text=True)
-    table.remarks += remarks if column == "y" else ()
+    table.remarks += remarks
     return found
 
 

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from raysample.ingest import values
 from raysample.ingest.pieces import Piece
-from raysample.ingest.rows import InputError, Rows
+from raysample.ingest.rows import Rows
 from raysample.ingest.selection import Roles, column
 from raysample.ingest.spec import SPLITS, TableSpec
 from raysample.store.location import Location
@@ -108,11 +108,12 @@ class Reader:
     def chunks(self, piece: Piece) -> list[Chunk]:
         title = str(getattr(piece, "file", "the table"))
         own = {n: column(n, piece.names, title) for names in self.roles.values() for n in names}
-        found = []
+        found: list[Chunk] = []
+        lengths: dict[str, int] = {}
         for rows in piece.read(list(dict.fromkeys(own.values())), self.skip_bad):
             rows.columns = {name: rows.columns[own_name] for name, own_name in own.items()}
-            x, x_names = self._features(rows)
-            rows.columns = dict(self._typed(rows)) | x
+            x, x_names = self._features(rows, lengths)
+            rows.columns = dict(self._typed(rows, lengths)) | x
             keys = [
                 n for n in rows.columns if n.split("/")[0] in ("key", "src", "dst", "references")
             ]
@@ -120,8 +121,10 @@ class Reader:
             found.append(replace(chunk, num_read=len(rows.numbers), x_names=x_names))
         return found
 
-    def _features(self, rows: Rows) -> tuple[dict[str, pa.Array], tuple[str, ...]]:
-        found = {name: values.features(rows, name) for name in self.roles.get("x", ())}
+    def _features(
+        self, rows: Rows, lengths: dict[str, int]
+    ) -> tuple[dict[str, pa.Array], tuple[str, ...]]:
+        found = {name: values.features(rows, name, lengths) for name in self.roles.get("x", ())}
         names = tuple(
             name if floats.shape[1] == 1 else f"{name}[{at}]"
             for name, floats in found.items()
@@ -129,12 +132,10 @@ class Reader:
         )
         if not found:
             return {}, ()
-        if not names:
-            raise InputError(f"{rows.place} {rows.numbers[0]}: {list(found)} hold no values")
         parts = list(found.values())
         return {"x": values.matrix(np.hstack(parts) if len(parts) > 1 else parts[0])}, names
 
-    def _typed(self, rows: Rows) -> Iterator[tuple[str, pa.Array]]:
+    def _typed(self, rows: Rows, lengths: dict[str, int]) -> Iterator[tuple[str, pa.Array]]:
         for role, names in self.roles.items():
             for at, name in enumerate(names):
                 match role:
@@ -149,7 +150,7 @@ class Reader:
                     case "weight":
                         yield role, values.weights(rows, name)
                     case "y":
-                        yield role, values.targets(rows, name)
+                        yield role, values.targets(rows, name, lengths)
                     case "split":
                         yield role, values.splits(rows, name)
                     case "categories":

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from raysample.ingest.records import BLANKS, Dialect, open_text, read_line, split_line
 from raysample.ingest.rows import InputError, shown
-from raysample.ingest.spec import TableSpec
+from raysample.ingest.spec import SplitFiles, TableSpec
 from raysample.store.location import Location
 
 _MARKERS = "#%"
@@ -69,11 +69,18 @@ def find_layout(
         has_header = _has_name(first, names) or (
             not is_continued and _is_header(first, [row for _, row in others])
         )
-    if has_header is None:
+    if has_header is None and not isinstance(spec.file, SplitFiles):  # triples seldom have one
         raise InputError(
             f"{file}, line {start}: {shown(lines[start])} may be column names or a row. Pass "
-            "--header or --no-header."
+            f"--header or --no-header, or --skip-lines {start} if it is a title."
         )
+    if has_header and spec.header is None and not _has_name(first, names) and len(others) > 2:
+        (number, second), below = others[0], [row for _, row in others[1:]]
+        if _above_numbers(second, below) and _is_header(second, below):
+            raise InputError(
+                f"{file}, lines {start} and {number} both look like column names. Pass "
+                f"--skip-lines {start} if the first is a title, or --header if the second is a row."
+            )
     if spec.comments is None and not has_header and not _VALUE.fullmatch(first[0]):
         for number, line in comments.items():
             if could_be_row(line, dialect, width):
@@ -131,21 +138,26 @@ def _has_name(row: list[str], names: Collection[str]) -> bool:
     return any(name.casefold() in words for name in names)
 
 
+def _above_numbers(first: list[str], rows: list[list[str]]) -> bool:
+    """Whether the first row has a word in a column of numbers or dates."""
+    for at, field in enumerate(first):
+        column = [bool(_VALUE.fullmatch(row[at])) for row in rows if at < len(row) and row[at]]
+        if field and not _VALUE.fullmatch(field) and 2 * sum(column) > len(column):
+            return True
+    return False
+
+
 def _is_header(first: list[str], rows: list[list[str]]) -> bool | None:
     """None where the rows below leave it open."""
     words = [field for field in first if field and not _VALUE.fullmatch(field)]
-    if not words:
+    only_words, titles = len(words) == len(list(filter(None, first))), _count_titles(words)
+    if _above_numbers(first, rows):
+        return True if only_words or titles == len(words) else None
+    shapes = {re.sub(r"\d+", "0", value) for row in rows for value in row}
+    if not words or not only_words or any(re.sub(r"\d+", "0", word) in shapes for word in words):
         return False
-    if all(_TITLE.fullmatch(word) for word in words):
-        return True
-    columns = [[row[i] for row in rows if i < len(row) and row[i]] for i in range(len(first))]
-    only_words = len(words) == len(list(filter(None, first)))
-    for field, column in zip(first, columns):
-        if field in words and 2 * sum(bool(_VALUE.fullmatch(v)) for v in column) > len(column):
-            return True if only_words else None  # a word above numbers
-    if not only_words or set(words) & {value for column in columns for value in column}:
-        return False
-    if sum(bool(_TITLE.fullmatch(word)) for word in words) > 1:
-        return True
-    shapes = {re.sub(r"\d+", "0", value) for column in columns for value in column}
-    return False if any(re.sub(r"\d+", "0", word) in shapes for word in words) else None
+    return True if titles >= min(len(words), 2) else None
+
+
+def _count_titles(words: list[str]) -> int:
+    return sum(bool(_TITLE.fullmatch(word)) for word in words)

@@ -3,12 +3,14 @@
 import itertools
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from raysample.ingest.database import database
+from raysample.ingest.rows import shown
 from raysample.ingest.values import NUMBER, is_string, plain_integers
 from raysample.kernels import book
 from raysample.kernels import keys as table
@@ -83,27 +85,41 @@ def _reader(arrays: Iterable[pa.Array], is_text: bool) -> pa.RecordBatchReader:
 def in_order(
     arrays: Iterable[pa.Array], is_text: bool
 ) -> tuple[pa.Array | range, tuple[Remark, ...]]:
-    """The distinct values in order: numeric if all are numbers. A few words among numbers, such as
-    a row of totals, are worth a remark."""
+    """The distinct values in order, numeric if all are numbers, and the likely slips among them."""
     order = "key"
     remarks: tuple[Remark, ...] = ()
     with database(given=_reader(arrays, is_text)) as connection:
         connection.execute("CREATE TABLE keys AS SELECT DISTINCT key FROM given WHERE key NOTNULL")
-        [(count, first, last)] = connection.execute(
-            "SELECT count(*), min(key), max(key) FROM keys"
-        ).fetchall()
+        count, first, last = _row(connection, "SELECT count(*), min(key), max(key) FROM keys")
         if is_text:
-            [(words, word)] = connection.execute(
-                "SELECT count(*), min(key) FROM keys WHERE NOT regexp_matches(key, ?)", [NUMBER]
-            ).fetchall()
+            query = "SELECT count(*), min(key) FROM keys WHERE NOT regexp_matches(key, ?)"
+            words, word = _row(connection, query, NUMBER)
             order = order if words else _NUMERIC_ORDER
-            if 0 < 2 * words < count:
+            if 0 < 2 * words < count:  # such as a row of totals
                 text = "words among numbers, which make all of them text"
-                remarks = (Remark(text, words, repr(word)),)
+                remarks += (Remark(text, words, shown(word)),)
+            remarks += _lookalikes(connection, are_numbers=not words)
         elif count and last - first + 1 == count:
             return range(first, last + 1), ()
         found = connection.sql(f"SELECT key FROM keys ORDER BY {order}").to_arrow_table()
     return found.column(0).combine_chunks(), remarks
+
+
+def _row(connection: Any, query: str, *parameters: Any) -> Any:
+    return connection.execute(query, parameters).fetchone()
+
+
+def _lookalikes(connection: Any, are_numbers: bool) -> tuple[Remark, ...]:
+    """Keys such as `12` and `12.0`, or `Ann` and `ann`."""
+    plain = "try_cast(key AS DECIMAL(38, 8))" if are_numbers else "lower(nfc_normalize(key))"
+    repeated = f"SELECT hash({plain}) AS code FROM keys WHERE {plain} NOTNULL GROUP BY code"
+    query = f"SELECT count(*), min(code) FROM ({repeated} HAVING count(*) > 1)"
+    groups, code = _row(connection, query)
+    if not groups:
+        return ()
+    pair = _row(connection, f"SELECT min(key), max(key) FROM keys WHERE hash({plain}) = ?", code)
+    text = "values kept apart that differ only in letter case or spelling"
+    return (Remark(text, groups, shown(list(pair))),)
 
 
 def number(arrays: Iterable[pa.Array], is_text: bool) -> Numbering:

@@ -1,6 +1,7 @@
 """`build_graph`, whose options describe the common graphs without a configuration file."""
 
 import os
+import re
 import sys
 from typing import Any
 
@@ -134,10 +135,16 @@ def _spec(options: dict[str, Any], filesystem: fs.FileSystem | None) -> GraphSpe
     return GraphSpec(nodes={_node_type(node_type, edges): nodes}, edges=[edges])
 
 
+def _is_npy(x: Any) -> bool:
+    return isinstance(x, os.PathLike) or bool(re.search(r"(?i)\.npy(\?|$)", str(x)))
+
+
 def _node_table(options: dict[str, Any], shared: dict[str, Any]) -> NodeTable:
-    x, x_file = options.get("x"), None
-    if isinstance(x, os.PathLike) or (isinstance(x, str) and x.lower().endswith(".npy")):
-        x_file = options.pop("x")
+    given = options.pop("x", [])
+    given = given if isinstance(given, list | tuple) else [given]
+    x_file = next(filter(_is_npy, given), None)
+    if columns := [one for one in given if one is not x_file]:
+        options["x"] = columns
     if "nodes" not in options and (options or x_file is None):
         raise InputError(
             f"{_flags(options) or '--node-type'} describes a node table: give one with --nodes "

@@ -119,7 +119,7 @@ class InMemory:
     def read(self, columns: Sequence[str], skip_bad: bool) -> Iterator[Rows]:
         tables = [self.table]
         if not isinstance(self.table, pa.Table):
-            dataset = self.table.select_columns(list(columns))
+            dataset = self.table.copy(self.table, _deep_copy=True)  # with a context of its own
             dataset.context.execution_options.preserve_order = True  # edge ids are row numbers
             tables = dataset.iter_batches(batch_size=None, batch_format="pyarrow")
         batches = (batch for table in tables if len(table) for batch in _slices(table, columns))

@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 from raysample.ingest.rows import InputError
 from raysample.ingest.sources import Source
-from raysample.ingest.spec import ColumnRef, NodeTable, TableSpec
+from raysample.ingest.spec import ColumnRef, EdgeTable, NodeTable, TableSpec
 
 Roles: TypeAlias = dict[str, tuple[str, ...]]  # role -> the names of its columns
 _SINGLE = ("key", "src", "dst", "relation", "time", "weight", "y", "split")
@@ -43,11 +43,13 @@ def select(spec: TableSpec, source: Source) -> Roles:
     }
     if isinstance(spec, NodeTable) and spec.key is None:
         roles = {"key": (*(_matches("id", names) or names),)[:1]} | roles
-    if "src" in roles and roles["src"] == roles["dst"]:
-        raise InputError(
-            f"Both ends of the edges in '{title}' would be the column {roles['src'][0]!r}. Name "
-            "them with --src and --dst."
-        )
+    if isinstance(spec, EdgeTable):
+        [src], [dst] = roles["src"], roles["dst"]
+        if src == dst or (spec.dst == 2 and dst.casefold() in ("src", "source")):
+            raise InputError(
+                f"The edges in '{title}' would lead from the column {src!r} to the column "
+                f"{dst!r}. Name their ends with --src and --dst."
+            )
     return roles
 
 

@@ -34,12 +34,12 @@ class TableSpec(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     x: ColumnRefs = []
     categories: ColumnRefs = []
     lists: ColumnRefs = []
-    list_separator: Name = "|"
+    list_separator: str = "|"
     time_format: str | None = None
 
     delimiter: str | None = None
     header: bool | None = None
-    skip_lines: Annotated[int, Meta(ge=0)] = 0
+    skip_lines: int = 0
     comments: str | None = None
     quotes: bool = True
     encoding: str = "utf-8-sig"
@@ -94,6 +94,9 @@ class GraphSpec(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
 def check(spec: GraphSpec) -> None:
     """Refuse tables that do not fit together."""
+    for own in [*spec.nodes.values(), *spec.edges]:
+        if own.skip_lines < 0 or not own.list_separator:
+            raise InputError("'skip_lines' must not be negative, nor 'list_separator' empty")
     if not spec.edges and not any(table.references for table in spec.nodes.values()):
         raise InputError("The graph has no edges: it needs [[edges]], or nodes with 'references'")
     for name, table in spec.nodes.items():

@@ -60,12 +60,18 @@ def keys(rows: Rows, name: str, may_lack: bool = False) -> pa.Array:
         is_exact = (floats == np.rint(floats)) & (abs(floats) <= 2 ** (_mantissa(given) + 1))
         rows.reject(~is_exact & ~np.isnan(floats), f"{name!r} is not an integer or text", given)
         values = pa.array(np.where(is_exact, floats, 0).astype(np.int64), mask=~is_exact)
-    elif not pa.types.is_integer(given.type) or given.type == pa.uint64():
+    elif not pa.types.is_integer(given.type) or _is_past_int64(given).any():
         values = _cast(rows, name, given, pa.string(), "integers or text")
         values = pc.if_else(pc.equal(values, ""), None, values) if not rows.is_text else values
     if values.null_count and not may_lack:
         rows.reject(values.is_null(), f"{name!r} is missing")
     return values
+
+
+def _is_past_int64(integers: pa.Array) -> Array:
+    if integers.type != pa.uint64():
+        return np.zeros(len(integers), np.bool_)
+    return np.asarray(integers.fill_null(0)) > _INT64.max
 
 
 def _mantissa(floats: pa.Array) -> int:
@@ -108,24 +114,33 @@ def _floats(rows: Rows, name: str, advice: str = "") -> Array:
     return np.asarray(pc.if_else(is_number, text, None).cast(pa.float64()))
 
 
-def features(rows: Rows, name: str) -> Array:
-    """float32 [rows, width], NaN for null."""
+def _vectors(rows: Rows, name: str, lengths: dict[str, int]) -> Array:
+    values = rows.columns[name]
+    sizes = np.asarray(pc.list_value_length(values).fill_null(-1))
+    if name not in lengths:
+        usual = np.bincount(sizes[sizes > 0], minlength=1).argmax()
+        lengths[name] = getattr(values.type, "list_size", int(usual))
+    if not (length := lengths[name]):
+        raise InputError(
+            f"{rows.place} {rows.numbers[0]} to {rows.numbers[-1]}: {name!r} holds no values, so "
+            "its length is not known. Store it as a list of fixed size."
+        )
+    is_whole = sizes == length
+    rows.reject(~is_whole & (sizes >= 0), f"{name!r} does not have {length} values", values)
+    flat = (values if is_whole.all() else values.filter(is_whole)).flatten()
+    whole = np.asarray(_cast(rows, name, flat, pa.float32(), "lists of numbers"))
+    if is_whole.all():
+        return whole.reshape(-1, length)
+    found = np.full((len(values), length), np.nan, np.float32)
+    found[is_whole] = whole.reshape(-1, length)
+    return found
+
+
+def features(rows: Rows, name: str, lengths: dict[str, int]) -> Array:
+    """float32 [rows, width], NaN for null. `lengths` remembers those of list columns."""
     values = rows.columns[name]
     if _is_list(values):
-        sizes = np.asarray(pc.list_value_length(values).fill_null(-1))
-        width = getattr(values.type, "list_size", None) or int(
-            np.bincount(sizes[sizes >= 0], minlength=1).argmax()
-        )
-        is_whole = sizes == width
-        rows.reject(~is_whole & (sizes >= 0), f"{name!r} does not have {width} values", values)
-        flat = (values if is_whole.all() else values.filter(is_whole)).flatten()
-        while _is_list(flat):  # the rows of a tensor
-            flat = flat.flatten()
-        found = np.asarray(_cast(rows, name, flat, pa.float32(), "numbers"))
-        found = found.reshape(is_whole.sum(), len(found) // max(is_whole.sum(), 1) or width)
-        if not is_whole.all():
-            whole, found = found, np.full((len(values), found.shape[1]), np.nan, np.float32)
-            found[is_whole] = whole
+        found = _vectors(rows, name, lengths)
     else:
         with np.errstate(over="ignore"):
             floats = _floats(rows, name, "; text belongs in --categories or --lists")
@@ -163,9 +178,7 @@ def times(rows: Rows, name: str, time_format: str | None) -> pa.Array:
             rows.reject(is_far, problem, given if is_string(given) else given.cast(pa.string()))
         return pa.array(ticks * scale, pa.timestamp("ns"))
     if pa.types.is_integer(values.type):
-        if values.type == pa.uint64():
-            is_far = np.asarray(values.fill_null(0)) > _INT64.max
-            rows.reject(is_far, f"the time {name!r} does not fit in 64 bits", given)
+        rows.reject(_is_past_int64(values), f"the time {name!r} does not fit in 64 bits", given)
         return values.cast(pa.int64(), safe=False)
     values = _cast(rows, name, values, pa.float64(), "numbers or dates")
     rows.reject(~np.isfinite(np.asarray(values)), f"the time {name!r} is not finite", given)
@@ -179,10 +192,11 @@ def _times_in_text(rows: Rows, name: str, text: pa.Array, time_format: str | Non
             return integers
         is_number = matches(text, NUMBER)
         rows.reject(~is_number, f"the time {name!r} is not a number, as the others are", text)
-        text = pc.if_else(rows.good, text, None)
+        floats = pc.if_else(rows.good, text, None).cast(pa.float64())
+        rows.reject(np.isinf(np.asarray(floats)), f"the time {name!r} is not finite", text)
         with contextlib.suppress(pa.ArrowInvalid):
-            return text.cast(pa.int64())
-        return text.cast(pa.float64())
+            return pc.if_else(rows.good, text, None).cast(pa.int64())
+        return floats
     dates = parse_dates(text, time_format)
     if time_format:
         rows.reject(dates.is_null(), f"the time {name!r} does not fit {time_format!r}", text)
@@ -210,15 +224,15 @@ def lists(rows: Rows, name: str, separator: str) -> pa.Array:
     return pa.ListArray.from_arrays(offsets, pc.if_else(pc.equal(items, ""), None, items))
 
 
-def targets(rows: Rows, name: str) -> pa.Array:
+def targets(rows: Rows, name: str, lengths: dict[str, int]) -> pa.Array:
     """Text stays text, as only the whole column shows whether it holds numbers or classes."""
     values = rows.columns[name]
     if _is_list(values):
-        return matrix(features(rows, name))
+        return matrix(features(rows, name, lengths))
     if pa.types.is_integer(values.type) or pa.types.is_boolean(values.type):
         return values.cast(pa.int64())
     if pa.types.is_floating(values.type) or pa.types.is_decimal(values.type):
-        return pa.array(features(rows, name)[:, 0])
+        return pa.array(features(rows, name, lengths)[:, 0])
     return categories(rows, name)
 
 

@@ -84,12 +84,16 @@ class Draft:
             _sync(location)
         filesystem.move(pending.path, (self.store / MANIFEST).path)
         _sync(self.store)
-        used = {file.path.split("/")[0] for files in manifest.partitions for file in files}
-        for child in self.store.children():
-            if _FOLDER.fullmatch(child.base_name) and child.base_name not in used:
-                with contextlib.suppress(OSError):  # NFS keeps files that a reader has open
-                    filesystem.delete_dir(child.path)
+        _remove_unpublished(self.store)
         return manifest
+
+
+def _remove_unpublished(store: Location) -> None:
+    published = _published_text(store)
+    for child in store.children():
+        if _FOLDER.fullmatch(child.base_name) and child.base_name.encode() not in published:
+            with contextlib.suppress(OSError):  # NFS keeps files that a reader has open
+                store.filesystem.delete_dir(child.path)
 
 
 def _chunks(array: Array) -> Iterator[memoryview]:
@@ -142,6 +146,7 @@ def drafting(store: Location, overwrite: bool) -> Iterator[Draft]:
             except Timeout:
                 raise StoreError(f"Another process is writing to '{store}'") from None
             _check_target(store, overwrite)
+            _remove_unpublished(store)  # what a killed writer left may be what fills the disk
         store.filesystem.create_dir((store / draft.folder).path)
         try:
             yield draft

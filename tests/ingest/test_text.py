@@ -1,0 +1,149 @@
+"""Text files as people save them give the same store, or a message that names the cause."""
+
+import gzip
+
+import numpy as np
+import pytest
+
+from raysample.ingest import records
+from raysample.ingest.rows import InputError
+
+PLAIN = "src,dst,time\n3,1,2024-01-02\n1,20,2024-03-14\n20,3,2024-12-25\n"
+PAIRS = [(3, 1), (1, 20), (20, 3)]
+DAYS = np.array(["2024-01-02", "2024-03-14", "2024-12-25"], "datetime64[ns]").view(np.int64)
+
+
+def dated(*days):
+    return "src;dst;time\n" + "".join(f"{s};{d};{day}\n" for (s, d), day in zip(PAIRS, days))
+
+
+SAME = {
+    "semicolons": PLAIN.replace(",", ";"),
+    "tabs": PLAIN.replace(",", "\t"),
+    "bars": PLAIN.replace(",", "|"),
+    "aligned with spaces": " " + PLAIN.replace(",", "   ").replace("\n", " \n "),
+    "space after commas": PLAIN.replace(",", ", "),
+    "crlf": PLAIN.replace("\n", "\r\n"),
+    "cr": PLAIN.replace("\n", "\r"),
+    "byte-order mark": "\ufeff" + PLAIN,
+    "blank lines": "\n" + PLAIN.replace("\n", "\n\n  \n,,\n"),
+    "no last line end": PLAIN.strip(),
+    "no header": PLAIN.partition("\n")[2],
+    "capitals": PLAIN.upper(),
+    "trailing commas": PLAIN.replace("\n", ",\n"),
+    "quoted": "".join('"' + line.replace(",", '","') + '"\n' for line in PLAIN.split()),
+    "comments": '# a "graph\n% 3 3\n' + PLAIN.replace("\n1,", "\n# more, and, more\n1,"),
+    "snap": "# FromNodeId\tToNodeId\tTime\n" + PLAIN.partition("\n")[2].replace(",", "\t"),
+    "year first": dated("2024/01/02", "2024/3/14", "2024/12/25"),
+    "dots": dated("02.01.2024", "14.03.2024", "25.12.2024"),
+    "month names": dated("2 Jan 2024", "March 14, 2024", "25-Dec-2024"),
+    "zones": dated("2024-01-02T01:00:00+01:00", "2024-03-14T00:00:00Z", "2024-12-25 00:00"),
+}
+
+
+@pytest.mark.parametrize("text", SAME.values(), ids=SAME)
+def test_spellings_give_the_same_store(text, build, write, chunked):
+    plain = build(write(PLAIN), time="time").content()
+    stored = build(write(text), time=3)
+    assert stored.pairs() == PAIRS
+    assert stored.edge("time").tolist() == DAYS.tolist()
+    assert stored.content() == plain
+
+
+DOUBTFUL = {
+    "title": ("My edges\n\n" + PLAIN, "line 1.*title, pass --skip-lines 2", {"skip_lines": 2}),
+    "padded title": ("Edges,,\n" + PLAIN, "line 1.*--skip-lines 1", {"skip_lines": 1}),
+    "wide title": ("Edges,by me,today\n" + PLAIN, "lines 1 and 2", {"skip_lines": 1}),
+    "day first": (
+        dated("02/01/2024", "14/03/2024", "25/12/2024"),
+        "line 2.*day or its month first.*'02/01/2024'",
+        {"time_format": "%d/%m/%Y"},
+    ),
+    "utf-16": (PLAIN.encode("utf-16"), "--encoding utf-16", {"encoding": "utf-16"}),
+    "row commented out": (
+        PLAIN + "#5,6,2024-01-01\n",
+        "line 5.*comment or a row",
+        {"comments": "#"},
+    ),
+}
+
+
+@pytest.mark.parametrize(("text", "message", "remedy"), DOUBTFUL.values(), ids=DOUBTFUL)
+def test_doubt_names_its_cause_and_the_remedy_works(text, message, remedy, build, write):
+    with pytest.raises(InputError, match=message):
+        build(write(text), time=3)
+    stored = build(write(text), time=3, **remedy)
+    assert (stored.pairs(), stored.edge("time").tolist()) == (PAIRS, DAYS.tolist())
+
+
+def test_gzip_and_a_cut_off_one(build, write):
+    assert build(write(gzip.compress(PLAIN.encode()), "e.csv.gz")).pairs() == PAIRS
+    with pytest.raises(InputError, match="e.csv.gz' cannot be read"):
+        build(write(gzip.compress(PLAIN.encode())[:-12], "e.csv.gz"))
+
+
+@pytest.mark.parametrize(
+    ("text", "first"),
+    [
+        ("source,target\nann,bob\n", ("ann", "bob")),
+        ("ann,bob\nbob,cy\n", ("ann", "bob")),
+        ("user1,item2\nuser3,item4\n", ("user1", "item2")),
+        ("who,whom\n1,2\n", (1, 2)),
+        ("ann,1\nbob,2\n", ("ann", "1")),
+    ],
+)
+def test_header_is_told_from_a_row(text, first, build, write):
+    assert build(write(text)).pairs()[0] == first
+
+
+def test_words_that_may_be_a_header_are_not_guessed(build, write):
+    file = write("ann,bob\ncy,di\n")
+    with pytest.raises(InputError, match="'ann,bob' may be column names or a row"):
+        build(file)
+    assert [len(build(file, header=header).pairs()) for header in (True, False)] == [1, 2]
+
+
+def test_keys_and_names_stay_text(build, write, chunked):
+    text = (
+        '"a\'; DROP TABLE keys--",../b\no"brien,../../x\n"two\n\n# lines","say ""hi"", /"\nNA,x#y\n'
+    )
+    stored = build(write(text, "it's [1] *.csv"), src="a'; DROP TABLE keys--", dst="../B")
+    assert stored.pairs() == [
+        ('o"brien', "../../x"),
+        ("two\n\n# lines", 'say "hi", /'),
+        ("NA", "x#y"),
+    ]
+
+
+def test_keys_that_start_like_comments_are_never_dropped(build, write):
+    file = write("#ray,ann\n#gnn,bob\nbob,ann\nann,bob\n")
+    with pytest.raises(InputError, match="line 1.*comment or a row"):
+        build(file)
+    assert build(file, comments="").pairs()[:2] == [("#ray", "ann"), ("#gnn", "bob")]
+
+
+def test_an_open_quote_swallows_nothing(build, write, chunked):
+    file = write('src\tdst\na\tb\n"c\td\ne\tf\n')
+    with pytest.raises(InputError, match="line 3: a quote is not closed"):
+        build(file, skip_bad_rows=True)
+    assert build(file, quotes=False).pairs() == [("a", "b"), ('"c', "d"), ("e", "f")]
+
+
+def test_errors_count_every_line(build, write, chunked):
+    text = '# note\nsrc,dst,text\n\n1,2,"a\nb"\n% note\n2,3,c\n3,,d\n'
+    with pytest.raises(InputError, match=r"edges.csv, line 8: 'dst' is missing"):
+        build(write(text))
+
+
+def test_a_file_without_line_ends_is_refused(build, write):
+    with pytest.raises(InputError, match="line of more than"):
+        build(write("1," * records.MAX_LINE))
+
+
+def test_a_folder_is_read_in_natural_order_by_column_name(build, write, tmp_path):
+    write("src,dst\n1,2\n", "edges/part-1.csv")
+    write("dst,src\n3,2\n", "edges/part-2.csv")
+    write("", "edges/part-3.csv")
+    write("3,4\n", "edges/part-10.csv")
+    write("done", "edges/_SUCCESS")
+    assert build(tmp_path / "edges").pairs() == [(1, 2), (2, 3), (3, 4)]
