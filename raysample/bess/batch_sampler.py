@@ -156,18 +156,17 @@ class ShardedBatchSampler(StepMaker):
     ) -> "Dataset":
         """A `ray.data.Dataset` with a row for each step: `epoch`, `step` and its flattened arrays.
 
-        Each pass over it is a new epoch, from this sampler's next one, unless `epochs` pins them.
+        Each pass over it is a new epoch, from this sampler's next one on, unless `epochs` pins a
+        count from 0 or a range.
         """
         from raysample.bess import rows
 
         self.check_shard(shard)
         first = self._progress.upcoming()[0]
-        if not isinstance(epochs, range):
-            count = 1 if epochs is None else checked_count(epochs, "epochs", 1)
-            return rows.dataset(self, range(first, first + count), shuffle, shard, epochs is None)
-        if not epochs or min(epochs) < 0:
-            raise ValueError(f"'epochs' must hold some epochs, from 0 up, not {epochs}")
-        return rows.dataset(self, epochs, shuffle, shard, fresh_epochs=False)
+        pinned = range(first, first + 1) if epochs is None else epochs
+        pinned = pinned if isinstance(pinned, range) else range(checked_count(pinned, "epochs"))
+        checked_count(min(pinned, default=0), "epochs")
+        return rows.dataset(self, pinned, shuffle, shard, fresh_epochs=epochs is None)
 
     def iter_batches(
         self, rows: Any = None, shuffle: bool = True, shard: Shard = None

@@ -1,17 +1,21 @@
 """A knowledge graph as numbered triples, in parts such as train, valid and test."""
 
+import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from raysample.bess import checks
 from raysample.kernels.jit import Array
+from raysample.sampling import splits
 from raysample.sampling.progress import checked_count
+from raysample.store.location import Location, PathLike
 
 if TYPE_CHECKING:
-    pass
+    from raysample.graph.graph import Graph
 
 HEAD, RELATION, TAIL = range(3)
 _MASKS = {"train": "train_mask", "valid": "val_mask", "test": "test_mask"}
@@ -95,6 +99,72 @@ class KGDataset:
             relation_dict,
             type_offsets,
         )
+
+    @classmethod
+    def from_graph(cls, graph: "Graph") -> "KGDataset":
+        """The edges of a homogeneous graph, whose `edge_type` attribute gives the relations.
+
+        `train_mask`, `val_mask` and `test_mask` give the parts; without them all is "train".
+        """
+        if not hasattr(graph, "to_pyg"):
+            raise TypeError(f"'graph' must be a raysample Graph, not {type(graph).__name__}")
+        columns = {} if graph.schema.heterogeneous else graph.schema.edge_types[0].columns
+        if "edge_type" not in columns:
+            raise ValueError(
+                "'graph' must be homogeneous, with the edge attribute 'edge_type': "
+                "build it with --triples or --relation"
+            )
+        edge_type = graph.schema.edge_types[0]
+        ids, heads, tails = splits.list_edges(graph.partitions, edge_type, None)
+        relations = graph.rows(edge_type, "edge_type", ids).numpy()
+        checks.ids("edge_type", relations, checks.MOST_IDS, (None,))
+        triples = np.column_stack([heads, relations, tails])
+        rows = {
+            part: np.flatnonzero(graph.rows(edge_type, mask, ids).numpy())
+            for part, mask in _MASKS.items()
+            if mask in columns
+        } or {"train": np.arange(len(ids))}
+        rows = {part: own for part, own in rows.items() if len(own) or part == "train"}
+        names = list(columns["edge_type"].labels[0]) if columns["edge_type"].labels else None
+        keyed = graph.schema.node_types[0].key_column is not None
+        return cls(
+            graph.num_nodes,
+            len(names) if names else int(graph.rows(edge_type, "edge_type").max()) + 1,
+            {part: triples[own] for part, own in rows.items()},
+            {part: ids[own].astype(np.int64) for part, own in rows.items()},
+            graph.node_keys(np.arange(graph.num_nodes)) if keyed else None,
+            names,
+        )
+
+    @classmethod
+    def from_files(
+        cls,
+        train: PathLike,
+        valid: PathLike | None = None,
+        test: PathLike | None = None,
+        **options: Any,
+    ) -> "KGDataset":
+        """Files of (head, relation, tail) keys. `options` are `build_graph`'s for text."""
+        from raysample.ingest.spec import SplitFiles
+
+        given = {"train": train, "val": valid, "test": test}
+        files = {part: Location.of(file, None) for part, file in given.items() if file}
+        return cls._built({"edges": SplitFiles(files), "src": 1, "relation": 2, "dst": 3} | options)
+
+    @classmethod
+    def from_folder(cls, folder: PathLike, **options: Any) -> "KGDataset":
+        """`from_files` for the train, valid and test files in a folder."""
+        return cls._built({"triples": folder} | options)
+
+    @classmethod
+    def _built(cls, options: dict[str, Any]) -> "KGDataset":
+        from raysample.graph.stores import open_graph
+        from raysample.ingest.options import build_graph
+
+        with tempfile.TemporaryDirectory(prefix="raysample-") as folder:
+            build_graph(store := Path(folder) / "graph", use_ray=False, **options)
+            with open_graph(store) as graph:
+                return cls.from_graph(graph)
 
 
 def end_types(dataset: KGDataset, triples: Array) -> Array | None:

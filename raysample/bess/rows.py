@@ -112,7 +112,7 @@ def decode(sampler: "ShardedBatchSampler", rows: Any, shard: Shard) -> Iterator[
 
 def _steps(tables: Iterable[pa.Table], like: Step) -> Iterator[Step]:
     keys = {key: ("", key) for key in like}
-    for block in (block for table in tables for block in arrow.blocks(table, keys)):
+    for _, block in (own for table in tables for own in arrow.blocks(table, keys)):
         for key, array in like.items():
             if keys[key] not in block or (block[keys[key]].sizes != array.size).any():
                 raise ValueError(
