@@ -106,7 +106,7 @@ def in_order(
 
 
 def _row(connection: Any, query: str, *parameters: Any) -> Any:
-    return connection.execute(query, parameters).fetchone()
+    return connection.execute(query, parameters).fetchall()[0]
 
 
 def _lookalikes(connection: Any, are_numbers: bool) -> tuple[Remark, ...]:
