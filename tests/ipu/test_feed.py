@@ -46,7 +46,7 @@ def test_resuming_and_leaving_epochs(path):
     epochs = [plain(own.steps(shard=slice(1, 3))) for _ in range(4)]
     own.set_epoch(0)
     list(islice(own, own.steps_per_epoch))  # a state at the very end of an epoch
-    with start_feed(own, path, shard=slice(1, 3), resource=HEAD), Receiver(path) as steps:
+    with start_feed(own, path, shard=slice(1, 3), resource=HEAD) as feed, Receiver(path) as steps:
         assert len(steps) == own.steps_per_epoch
         left_open = iter(steps)
         assert plain([next(left_open)]) == epochs[1][:1]
@@ -58,6 +58,8 @@ def test_resuming_and_leaving_epochs(path):
         assert plain(steps) == epochs[1]
         with pytest.raises(ValueError, match="no step"):
             steps.set_epoch(0, len(steps))
+        steps.close()
+        feed.wait(10)  # none of this was a failure
 
 
 def test_a_slow_reader_holds_the_feed_back(path, tmp_path):
