@@ -112,12 +112,12 @@ def _row(connection: Any, query: str, *parameters: Any) -> Any:
 def _lookalikes(connection: Any, are_numbers: bool) -> tuple[Remark, ...]:
     """Keys such as `12` and `12.0`, or `Ann` and `ann`."""
     plain = "try_cast(key AS DECIMAL(38, 8))" if are_numbers else "lower(nfc_normalize(key))"
-    repeated = f"SELECT hash({plain}) AS code FROM keys WHERE {plain} NOTNULL GROUP BY code"
-    query = f"SELECT count(*), min(code) FROM ({repeated} HAVING count(*) > 1)"
-    groups, code = _row(connection, query)
+    repeated = f"SELECT {plain} AS plain FROM keys WHERE plain NOTNULL GROUP BY plain"
+    query = f"SELECT count(*), min(plain) FROM ({repeated} HAVING count(*) > 1)"
+    groups, example = _row(connection, query)
     if not groups:
         return ()
-    pair = _row(connection, f"SELECT min(key), max(key) FROM keys WHERE hash({plain}) = ?", code)
+    pair = _row(connection, f"SELECT min(key), max(key) FROM keys WHERE {plain} = ?", example)
     text = "values kept apart that differ only in letter case or spelling"
     return (Remark(text, groups, shown(list(pair))),)
 

@@ -55,6 +55,14 @@ def join(other: Address) -> None:
             ray.init(other.gcs)
 
 
+def is_running() -> bool:
+    """Whether there is a cluster to join."""
+    if ray.is_initialized():
+        return True
+    named = os.environ.get("RAY_ADDRESS")
+    return named != "local" and bool(named or services.canonicalize_bootstrap_address(None))
+
+
 def connect(**local_options: Any) -> None:
     """Join the cluster that `ray.init()` would, or start a Ray that listens on loopback only.
 
@@ -62,8 +70,7 @@ def connect(**local_options: Any) -> None:
     """
     if ray.is_initialized():
         return
-    named = os.environ.get("RAY_ADDRESS")
-    if named != "local" and (named or services.canonicalize_bootstrap_address(None)):
+    if is_running():
         ray.init()
         return
     start_head = services.start_api_server
