@@ -136,6 +136,11 @@ class Graph:
         column = next(t.columns[name] for t in payload.attributes.tables if t.id == table.id)
         return values.tolist() if column.dtype == ARROW else as_tensor(values, column)
 
+    def edge_index(self, edge_type: Any = None) -> Tensor:
+        """One type's sources and destinations, in the order of the edges' ids."""
+        _, src, dst = splits.list_edges(self.partitions, self.schema.edge_type(edge_type), None)
+        return torch.from_numpy(np.stack([src, dst], dtype=np.int64))
+
     def node_keys(self, ids: Any, node_type: str | None = None) -> list[Any]:
         """The keys that these nodes had in the files from which the graph was built."""
         table = self.schema.node_type(node_type)

@@ -11,6 +11,7 @@ from typing import Any
 
 import ray
 import ray.train.torch
+from ray import cloudpickle
 from ray.train import CheckpointConfig, FailureConfig, RunConfig, ScalingConfig
 from ray.train.torch import config as torch_backend
 
@@ -81,7 +82,12 @@ def fit(
         raise ValueError(
             f"'workers' is {workers}, but the cluster has only {_most(resource):g} {resource}s"
         )
-    environment = {}
+    environment = {"RAY_TRAIN_ENABLE_PRINT_PATCH": "0"}  # which would show each line twice
+
+    def pickled(own_config: Any) -> Any:
+        """Ray Train refuses to return tensors."""
+        return cloudpickle.dumps(train_fn(own_config))
+
     with contextlib.ExitStack() as stack:
         if storage is None:
             storage = stack.enter_context(tempfile.TemporaryDirectory(prefix="raysample-"))
@@ -93,7 +99,7 @@ def fit(
                     stacklevel=2,
                 )
         result = ray.train.torch.TorchTrainer(
-            train_fn,
+            pickled,
             train_loop_config=config,
             torch_config=TorchConfig(),
             datasets=datasets,
@@ -106,4 +112,5 @@ def fit(
                 worker_runtime_env={"env_vars": environment},
             ),
         ).fit()
-    return result.metrics if result.return_value is None else result.return_value
+    returned = cloudpickle.loads(result.return_value)
+    return result.metrics if returned is None else returned
