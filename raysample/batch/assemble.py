@@ -150,6 +150,8 @@ class DataAssembler:
                 if own is not None and name not in _OURS:
                     rows = payload.index(tables[id_], name, own)
                     fields[id_][name] = rows.to(target) if target and hasattr(rows, "to") else rows
+        for id_, device in payload.edge_devices.items():
+            fields[id_]["edge_index"] = fields[id_]["edge_index"].to(target or device)
         for edge_type in payload.schema.edge_types if payload.adjacency else ():
             if (whole := payload.adjacency.get(edge_type.id)) is not None:
                 src, dst = (len(ids[t.id]["n_id"]) for t in payload.schema.ends(edge_type.key))

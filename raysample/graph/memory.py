@@ -30,7 +30,7 @@ class MemoryGraph(Graph):
         """The source's attributes as they are now: scripts add and remove some between epochs."""
         data, schema = contents.as_data(self.source, with_edges=False), self.schema
         found, template = contents.attributes(data, schema), copy.copy(data)
-        tables, arrays, foreign, adjacency = [], {}, {}, {}
+        tables, arrays, foreign, adjacency, devices = [], {}, {}, {}, {}
         for table in schema.tables:
             columns, store = {}, contents.store_of(template, table)
             for name, own in found[table.id].rows.items():
@@ -42,11 +42,13 @@ class MemoryGraph(Graph):
             if isinstance(table, EdgeType):
                 if (adj_t := contents.adjacency(store)) is not None:
                     adjacency[table.id] = adj_t
+                elif isinstance(edges := store.get("edge_index"), Tensor) and not edges.is_cpu:
+                    devices[table.id] = edges.device
                 del store["edge_index"], store["adj_t"]
             tables.append(replace(table, columns=columns))
         held = LocalPartitions([Partition(schema, 0, 1, arrays)])
         attributes = Attributes(held, tuple(tables), self.augmentation)
-        return Payload(schema, attributes, template, foreign, adjacency)
+        return Payload(schema, attributes, template, foreign, adjacency, devices)
 
 
 def _is_gathered(own: Foreign) -> bool:

@@ -41,6 +41,7 @@ class Loader(DataLoader[Any]):
         data: Any,
         graph: Graph,
         size: int,
+        /,
         *,
         seed: int | None = None,
         device: Any = None,
@@ -94,6 +95,8 @@ class Loader(DataLoader[Any]):
     def _payload(self) -> Payload:
         """With the stored attributes on the device, or in the machine's cache, as far as they fit."""
         payload, graph = self._attributes(), self._graph
+        if self.device is not None:
+            payload = replace(payload, template=copy.copy(payload.template).to(self.device))
         if self._device.is_cuda and not isinstance(graph, MemoryGraph):
             payload = keep_on_device(
                 payload, self._device.target, self._device.room(), graph.resident

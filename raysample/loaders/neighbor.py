@@ -42,6 +42,7 @@ class SamplerLoader(Loader):
         data: Any,
         sampler: NeighborSampler,
         size: int,
+        /,
         *,
         transform_sampler_output: Callable[[Any], Any] | None = None,
         custom_cls: type | None = None,

@@ -1,0 +1,119 @@
+import pickle
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+from torch_geometric.data import Data
+
+import raysample
+from tests.graphs import RATED, RATES, edges, pairs_of, plain_graph, same, stored, typed_graph
+
+
+def rich_graph():
+    data = plain_graph()
+    data.half_, data.brain = data.x.half(), data.x.bfloat16()
+    data.pair_index, data.empty = torch.arange(400).view(2, 200), torch.zeros(200, 0)
+    data.words = [f"n/{i}'" for i in range(200)]
+    data.title, data.centre, data.scale = "a graph", torch.ones(3, 2), torch.tensor(2.0)
+    return data
+
+
+@pytest.mark.parametrize("make", [rich_graph, typed_graph, lambda: edges(num_nodes=2)])
+@pytest.mark.parametrize("parts", [1, 3, 8])
+def test_a_store_holds_the_whole_graph(make, parts, tmp_path):
+    data = make()
+    with raysample.open_graph(stored(data, tmp_path, parts)) as graph:
+        assert (graph.num_nodes, graph.num_edges) == (data.num_nodes, data.num_edges)
+        assert graph.num_partitions == parts
+        assert same([graph.to_pyg(), pickle.loads(pickle.dumps(graph)).to_pyg()], [data, data])
+        loaders = (raysample.MultiViewLoader(own, 30, 2, 2, seed=0) for own in (graph, data))
+        assert same(*loaders)
+    with pytest.raises(ValueError, match="closed"):
+        graph.to_pyg()
+
+
+def test_every_kind_of_attribute_reaches_batches_alike(tmp_path):
+    data = rich_graph()
+    graph = raysample.open_graph(stored(data, tmp_path))
+    batches = [
+        list(raysample.NeighborLoader(own, [3], batch_size=70, seed=0)) for own in (data, graph)
+    ]
+    assert same(*batches)
+    batch = batches[0][0]
+    assert batch.brain.equal(data.brain[batch.n_id]) and batch.title == "a graph"
+    assert batch.pair_index.equal(data.pair_index[:, batch.n_id])
+    assert batch.words == [data.words[i] for i in batch.n_id]
+
+
+def test_what_cannot_be_stored_is_named(tmp_path):
+    with pytest.raises(TypeError, match="'model' cannot be stored"):
+        stored(plain_graph().update({"model": object()}), tmp_path)
+    assert not list(tmp_path.iterdir())
+
+
+def test_columns_and_keys(tmp_path):
+    data = typed_graph()
+    graph = raysample.open_graph(stored(data, tmp_path))
+    assert graph.column(("item", "x"), [5, 5, 2]).equal(data["item"].x[[5, 5, 2]])
+    assert graph.column("born").equal(data["item"].born)
+    assert graph.node_keys(graph.node_ids([7, 3], "item"), "item") == [7, 3]
+    with pytest.raises(ValueError, match=r"pass \(type, name\)"):
+        graph.column("x")
+    with pytest.raises(ValueError, match="id 90"):
+        graph.column("born", [90])
+    with pytest.raises(KeyError, match="60"):
+        graph.node_ids([60], "user")
+
+
+def test_add_column_serves_new_readers_and_spares_running_ones(tmp_path):
+    path = stored(plain_graph(), tmp_path)
+    running = raysample.open_graph(path)
+    raysample.add_column(path, "score", torch.arange(200.0))
+    raysample.add_column(path, "note", [str(i) for i in range(1500)])
+    with pytest.raises(ValueError, match="overwrite=True"):
+        raysample.add_column(path, "y", np.zeros(200))
+    with pytest.raises(ValueError, match="7 rows"):
+        raysample.add_column(path, "short", np.zeros(7))
+    raysample.add_column(path, "y", np.ones((200, 2), np.int16), overwrite=True)
+    batch = next(iter(raysample.NeighborLoader(raysample.open_graph(path), [3], batch_size=9)))
+    assert batch.score.equal(batch.n_id.float()) and batch.note == list(
+        map(str, batch.e_id.tolist())
+    )
+    assert batch.y.dtype == torch.int16 and batch.y.all()
+    assert same([running.to_pyg()], [plain_graph()])
+    assert same([pickle.loads(pickle.dumps(running)).to_pyg()], [plain_graph()])
+
+
+def test_a_view_hides_held_out_edges_and_their_reverses(tmp_path):
+    data = edges((0, 1), (1, 0), (1, 2), (2, 1), (2, 0), num_nodes=3)
+    data.train_mask = torch.tensor([False, True, True, True, True])
+    view = raysample.open_graph(stored(data, tmp_path)).view(edges="train_mask")
+    assert view.num_edges == 3 and view.to_pyg().e_id.tolist() == [2, 3, 4]
+    (batch,) = raysample.NeighborLoader(view, [-1], batch_size=3)
+    assert sorted(pairs_of(batch)) == [(1, 2), (2, 0), (2, 1)]
+
+
+def test_a_view_by_mask_or_time_covers_reverse_types(tmp_path):
+    data = typed_graph()
+    graph = raysample.open_graph(stored(data, tmp_path, time_attr="edge_time"))
+    early = data[RATES].edge_time < 8
+    for spec in ((None, 8), slice(0, 8), {RATES: early}):
+        shown = graph.view(edges=spec).to_pyg()
+        assert all(shown[key].e_id.equal(early.nonzero().view(-1)) for key in (RATES, RATED))
+    with pytest.raises(ValueError, match="'edges' is 'absent'"):
+        graph.view(edges="absent")
+
+
+def test_the_in_process_path_needs_no_ray_and_importing_changes_nothing(tmp_path):
+    path = stored(Data(num_nodes=3), tmp_path)
+    code = f"""
+import os, sys
+before = dict(os.environ)
+import raysample
+assert dict(os.environ) == before and not {{"torch", "numba", "ray"}} & set(sys.modules)
+loader = raysample.NeighborLoader(raysample.open_graph({str(path)!r}), [2])
+assert len(list(raysample.train.prepare_loader(loader))) == 3 and "ray" not in sys.modules
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)

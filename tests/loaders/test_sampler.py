@@ -1,0 +1,80 @@
+import copy
+import pickle
+
+import pytest
+import torch
+from torch_geometric.data.lightning import LightningLinkData, LightningNodeData
+from torch_geometric.loader import LinkLoader, NodeLoader
+from torch_geometric.sampler import BaseSampler, NodeSamplerInput
+
+from raysample import NeighborLoader, NeighborSampler
+from tests import oracle
+from tests.graphs import RATES, pairs_of, plain_graph, typed_graph
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_inside_pygs_node_loader(workers):
+    data, options = typed_graph(), {"time_attr": ("edge_time",)}
+    sampler = NeighborSampler(data, [2, 3], seed=0, **options)
+    loader = NodeLoader(
+        data, sampler, "user", torch.full((60,), 9), batch_size=30, num_workers=workers
+    )
+    first, second = list(loader), list(loader)
+    assert isinstance(sampler, BaseSampler) and pairs_of(first[0], RATES) != pairs_of(
+        second[0], RATES
+    )
+    for batch in first:
+        oracle.check_directional(
+            data, batch, dict.fromkeys(data.edge_types, (2, 3)), [9] * 30, options
+        )
+        oracle.check_attributes(data, batch)
+
+
+@pytest.mark.parametrize("mode", ["binary", "triplet"])
+def test_inside_pygs_link_loader(mode):
+    data = typed_graph()
+    loader = LinkLoader(
+        data, NeighborSampler(data, [-1]), RATES, neg_sampling=(mode, 2), batch_size=8
+    )
+    batch, positives = next(iter(loader)), data[RATES].edge_index[:, :8]
+    if mode == "binary":
+        src, dst = batch[RATES].edge_label_index[:, :8]
+        assert batch[RATES].edge_label.tolist() == [1] * 8 + [0] * 16
+    else:
+        src, dst = batch["user"].src_index, batch["item"].dst_pos_index
+        assert batch["item"].dst_neg_index.shape == (8, 2)
+    assert torch.stack([batch["user"].n_id[src], batch["item"].n_id[dst]]).equal(positives)
+    assert not set(pairs_of(batch, RATES)) & set(map(tuple, positives.T.tolist()))
+
+
+def test_copies_take_their_own_fan_outs():
+    sampler = NeighborSampler(plain_graph(), [1], replace=True)
+    for other in (copy.copy(sampler), copy.deepcopy(sampler), pickle.loads(pickle.dumps(sampler))):
+        other.num_neighbors = [3, 0]
+        seeds = NodeSamplerInput(None, torch.tensor([0]))
+        assert other.sample_from_nodes(seeds).num_sampled_edges == [3, 0]
+        assert sampler.sample_from_nodes(seeds).num_sampled_edges == [1]
+    with pytest.raises(ValueError, match="id 200"):
+        sampler.sample_from_nodes(NodeSamplerInput(None, torch.tensor([200])))
+
+
+def test_a_loader_follows_its_sampler():
+    data = plain_graph()
+    sampler = NeighborSampler(data, [1], replace=True)
+    loader = NeighborLoader(data, [9], [0], neighbor_sampler=sampler)
+    assert next(iter(loader)).num_edges == 1
+    loader.node_sampler.num_neighbors = [4]
+    assert next(iter(loader)).num_edges == 4
+
+
+def test_inside_lightning_data_modules():
+    data = plain_graph()
+    sampler, common = NeighborSampler(data, [2], replace=True), {"batch_size": 4, "num_workers": 0}
+    nodes = LightningNodeData(data, input_val_nodes=torch.arange(8), node_sampler=sampler, **common)
+    assert (
+        next(iter(nodes.train_dataloader())).num_edges
+        == next(iter(nodes.val_dataloader())).num_edges
+        == 8
+    )
+    links = LightningLinkData(data, data.edge_index, link_sampler=sampler, **common)
+    assert next(iter(links.train_dataloader())).edge_label_index.shape == (2, 4)
