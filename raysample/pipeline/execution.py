@@ -21,6 +21,7 @@ from ray.exceptions import RayTaskError
 
 from raysample.kernels import buffers
 from raysample.kernels.jit import Array
+from raysample.pipeline.pacing import Pacing, SoleConsumerPacing
 from raysample.serving import cluster
 from raysample.store.manifest import StoreError
 
@@ -102,6 +103,7 @@ def dataset(stage: Stage, tickets: Sequence[Array], fresh_epochs: bool = False) 
         object_store_memory=(2 * tasks + 2) * block_bytes
     )
     context.target_max_block_size = None
+    context.custom_execution_callback_classes = [*context.custom_execution_callback_classes, Pacing]
     context.execution_no_progress_timeout_s = -1  # a trainer may pause for any time
     return rows
 
@@ -160,6 +162,7 @@ def _run(stage: Stage, runs: Iterator[list[Array]]) -> Generator[pa.Table, None,
     for tickets in runs:
         rows = dataset(stage, tickets)
         rows.set_name(_INTERNAL)
+        rows.context.custom_execution_callback_classes[-1] = SoleConsumerPacing
         rows.context.enable_progress_bars = rows.context.print_on_execution_start = False
         try:
             yield from _blocks(rows)
