@@ -141,7 +141,9 @@ def distinct(arrays: list[pa.Array]) -> pa.Array:
     keys = [np.asarray(array) for array in arrays]
     first, last = min(int(k.min()) for k in keys), max(int(k.max()) for k in keys)
     if last - first > 8 * sum(map(len, keys)):
-        return pa.chunked_array([array.cast(pa.int64()) for array in arrays]).unique()
+        ordered = np.concatenate(keys, dtype=np.int64)
+        ordered.sort()  # a hash table would take ten times the memory
+        return pa.array(ordered[np.append(True, ordered[1:] != ordered[:-1])])
     seen = np.zeros(last - first + 1, np.bool_)
     for own in keys:
         seen[own.astype(np.int64) - first] = True

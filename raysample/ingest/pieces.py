@@ -17,6 +17,7 @@ from raysample.ingest.rows import InputError, Rows
 from raysample.store.location import Location
 
 CHUNK_VALUES = 1 << 23  # held at a time by a task, whatever the size of its input
+_STRING_WORDS = 8  # what to expect of a string, which a dictionary stores only once
 _NULLS = pa.array(["", "\\N"])
 
 
@@ -99,7 +100,10 @@ class RowGroups:
             parquet = pq.ParquetFile(stream, buffer_size=1 << 22, pre_buffer=False)
             group = parquet.metadata.row_group(self.groups[0])
             values = sum(
-                max(leaf.num_values, leaf.total_uncompressed_size // 8)
+                max(
+                    leaf.num_values * (_STRING_WORDS if leaf.physical_type == "BYTE_ARRAY" else 1),
+                    leaf.total_uncompressed_size // 8,
+                )
                 for leaf in map(group.column, range(group.num_columns))
                 if leaf.path_in_schema in columns or leaf.path_in_schema.split(".")[0] in columns
             )

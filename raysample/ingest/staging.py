@@ -12,10 +12,11 @@ from raysample.ingest.inputs import Input
 from raysample.ingest.npy import NpyFile
 from raysample.ingest.numbering import Numbering
 from raysample.ingest.pieces import InMemory
-from raysample.ingest.rows import InputError, Rows, merged
+from raysample.ingest.rows import InputError, Rows, merged, shown
 from raysample.ingest.runner import Runner
 from raysample.ingest.selection import Roles
 from raysample.ingest.spec import EdgeTable, GraphSpec, NodeTable
+from raysample.ingest.values import is_string
 from raysample.kernels.jit import Array
 from raysample.store import times
 from raysample.store.location import Location
@@ -65,7 +66,10 @@ class Nodes:
     def ids(self, rows: Rows, column: str, name: str) -> Array:
         """The ids of the keys in a column that the user calls `name`."""
         ids = self.numbering.ids(keys := rows.columns[column])
-        rows.reject(ids < 0, f"{name!r} is not in the node table of {self.name!r}", keys)
+        problem, known = f"{name!r} is not in the node table of {self.name!r}", self.numbering.keys
+        if known is not None and is_string(known):
+            problem += f", whose keys are text such as {shown(known[0].as_py())}"
+        rows.reject(ids < 0, problem, keys)
         return ids
 
 

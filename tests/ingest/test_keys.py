@@ -60,6 +60,8 @@ def test_ends_meet_nodes_of_another_storage_type(build, write):
         build(pa.table({"src": [7.0, 9.5], "dst": [1, 2]}))
     with pytest.raises(InputError, match="line 1: '1' is not in the node table.*'007'"):
         build(write("007,7\n"), nodes=pa.table({"id": [7]}))
+    with pytest.raises(InputError, match=r"keys are text such as '7\.0' \(found 7\)"):
+        build(write("7,7\n"), nodes=write("id\n7.0\n", "n.csv"))
 
 
 def test_likely_slips_are_remarked_on(build, write):
