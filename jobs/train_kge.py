@@ -28,12 +28,12 @@ from raysample import bess
 
 
 def generated_triples(groups: int = 50, size: int = 8, relations: int = 6) -> bess.KGDataset:
-    """Each relation links most entities of a group to those of one other group."""
-    rng = np.random.default_rng(0)
+    """Groups of entities stand in a row. Relation `r` links most of each to the one `r + 1` on."""
     head, relation, member = np.indices((groups * size, relations, size)).reshape(3, -1)
-    partner = rng.permuted(np.tile(np.arange(groups), (relations, 1)), axis=1)
-    triples = np.column_stack([head, relation, partner[relation, head // size] * size + member])
-    return bess.KGDataset.from_triples(triples[rng.random(len(head)) < 0.7], (0.9, 0.05, 0.05))
+    tail = (head // size + relation + 1) * size + member
+    kept = (tail < groups * size) & (np.random.default_rng(0).random(len(head)) < 0.7)
+    triples = np.column_stack([head, relation, tail])[kept]
+    return bess.KGDataset.from_triples(triples, (0.9, 0.05, 0.05))
 
 
 class Exchange(torch.autograd.Function):

@@ -100,17 +100,21 @@ def test_a_frozen_or_dead_feed_is_an_error_and_can_be_replaced(path):
         assert plain(steps) == plain(own)
 
 
-def test_death_between_two_steps_is_not_a_short_epoch(path):
+def test_death_between_two_steps_is_not_a_short_epoch(path, tmp_path):
+    received = tmp_path / "received"
+
     class Dying(bess.RandomShardedBatchSampler):
         def sample_triples(self, idx):
             if idx[0] == 3:
-                time.sleep(0.5)  # until the steps before are sent
+                while not received.exists():
+                    time.sleep(0.01)
                 os.kill(os.getpid(), signal.SIGKILL)
             return super().sample_triples(idx)
 
     with start_feed(sampler(Dying), path, resource=HEAD), Receiver(path) as steps:
         epoch = iter(steps)
         assert len(list(islice(epoch, 3))) == 3
+        received.touch()
         with pytest.raises(ConnectionError, match="it stopped"):
             next(epoch)
 
