@@ -19,15 +19,13 @@ from ray.data import Dataset, Datasource, ExecutionResources, ReadTask, TaskPool
 from ray.data.block import BlockMetadata
 from ray.exceptions import RayTaskError
 
-from raysample.kernels import buffers
 from raysample.kernels.jit import Array
-from raysample.pipeline.pacing import Pacing, SoleConsumerPacing
+from raysample.pipeline.pacing import Pacing, SoleConsumerPacing, keep_worker
 from raysample.serving import cluster
 from raysample.store.manifest import StoreError
 
 _MOST_TASKS = 8  # at once; each also keeps every partition's actor busy
 _INTERNAL = "raysample_loader"
-_WORKER_POOL: list[buffers.Pool] = []
 
 
 @dataclass(frozen=True)
@@ -52,7 +50,7 @@ class _PassCounter:
 
 
 def _read(shared: list[Any], ticket: Array, counter: Any, pass_name: str) -> Iterator[pa.Table]:
-    _WORKER_POOL[:] = [buffers.keep()]  # so that the next task reuses this one's buffers
+    keep_worker()
     if counter is not None:
         ticket = ticket.copy()
         ticket[:, 0] += ray.get(counter.number.remote(pass_name))

@@ -1,14 +1,32 @@
-"""Resting Ray Data's scheduler while finished blocks wait for a slower trainer.
+"""Keeping a pipeline cheap while it waits for a slower trainer.
 
-Under back-pressure its thread loops without a pause, which takes a core and the trainer's GIL.
+Left alone, Ray Data's scheduler loops without a pause, which takes a core and the trainer's GIL,
+and Ray ends each worker after a second's rest, only to spend seconds on starting the next.
 """
 
+import threading
 import time
 from typing import Any
 
+import ray
 from ray.data._internal.execution.execution_callback import ExecutionCallback
 
+from raysample.kernels import buffers
+
 _POLL = 0.01
+_WORKER_SECONDS = 120
+_leases: list[threading.Timer] = []
+
+
+def keep_worker() -> None:
+    """Keep this process and its buffers for a while: Ray spares a worker that owns an object."""
+    held = [buffers.keep(), ray.put(None)]
+    lease = threading.Timer(_WORKER_SECONDS, held.clear)
+    lease.daemon = True
+    lease.start()
+    while _leases:
+        _leases.pop().cancel()
+    _leases.append(lease)
 
 
 class Pacing(ExecutionCallback):
