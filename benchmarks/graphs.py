@@ -1,6 +1,15 @@
 """The benchmarks' graphs, as folders of NumPy files that every peer's environment can read."""
 
+import os
+import tempfile
+from pathlib import Path
+from typing import Any
+
 import numpy as np
+
+FOLDER = Path(__file__).parents[1] / ".bench"
+TIME_SPAN = 10**6
+TYPED = {"types4": (2, 4), "types40": (4, 40)}  # the large graph, cut into node and edge types
 
 
 def skewed_edges(rng: np.random.Generator, nodes: int, edges: int) -> tuple[np.ndarray, np.ndarray]:
@@ -13,3 +22,82 @@ def skewed_edges(rng: np.random.Generator, nodes: int, edges: int) -> tuple[np.n
     ends = ids[np.searchsorted(cumulative, np.sort(rng.random(edges))).clip(max=nodes - 1)]
     rng.shuffle(ends)
     return ends, np.roll(ends, edges // 2)
+
+
+def _public(**options: Any) -> dict[str, np.ndarray]:
+    import raysample
+
+    with tempfile.TemporaryDirectory() as folder:
+        raysample.build_graph(f"{folder}/graph", **options)
+        data = raysample.open_graph(f"{folder}/graph").to_pyg()
+    found = dict(zip(("src", "dst"), data.edge_index.numpy()))
+    return found | {name: data[name].numpy() for name in ("x", "time") if name in data}
+
+
+def _arrays(name: str, rng: np.random.Generator) -> dict[str, np.ndarray]:
+    data = Path(os.environ.get("RAYSAMPLE_TEST_DATA", ""))
+    if name == "cora":
+        return _public(
+            edges=data / "cora/edges.csv", nodes=data / "cora/nodes.parquet", x="features"
+        )
+    if name == "github":
+        return _public(edges=data / "musae-github/git_edges.csv", undirected=True)
+    if name == "messages":
+        return _public(edges=data / "konect-ucsocial/out.opsahl-ucsocial", time=4, undirected=True)
+    nodes, edges, width = {
+        "large": (2_400_000, 60_000_000, 100),
+        "hub": (1_000_000, 8_000_000, 100),
+        "wide": (200_000, 4_000_000, 1024),
+    }[name]
+    src, dst = skewed_edges(rng, nodes, edges)
+    if name == "hub":  # node 0 is linked to every node, both ways
+        everyone, hub = np.arange(nodes), np.zeros(nodes, np.int64)
+        src, dst = np.r_[src, everyone, hub], np.r_[dst, hub, everyone]
+    return {"src": src, "dst": dst, "x": rng.random((nodes, width), np.float32)}
+
+
+def folder_of(name: str) -> Path:
+    """A graph's folder, which is filled on first use. What it lacks is random."""
+    folder = FOLDER / ("large" if name in TYPED else name)
+    if not (folder / "weight.npy").exists():
+        rng = np.random.default_rng(0)
+        arrays = _arrays(folder.name, rng)
+        if "x" not in arrays:
+            arrays["x"] = rng.random((arrays["src"].max() + 1, 100), np.float32)
+        if "time" not in arrays:
+            arrays["time"] = rng.integers(TIME_SPAN, size=len(arrays["src"]))
+        arrays["weight"] = rng.random(len(arrays["src"]), np.float32) + 0.01
+        folder.mkdir(parents=True, exist_ok=True)
+        for key, array in arrays.items():
+            np.save(folder / f"{key}.npy", array)
+    return folder
+
+
+def load(name: str) -> Any:
+    """As a PyG object. One without types has `edge_time` and `edge_weight`."""
+    import torch
+    from torch_geometric.data import Data, HeteroData
+
+    def read(key: str) -> Any:
+        return torch.from_numpy(np.load(folder_of(name) / f"{key}.npy"))
+
+    edge_index, x = torch.stack([read("src"), read("dst")]), read("x")
+    if name not in TYPED:
+        return Data(x=x, edge_index=edge_index, edge_time=read("time"), edge_weight=read("weight"))
+    (node_types, edge_types), data = TYPED[name], HeteroData()
+    for number, rows in enumerate(x.chunk(node_types)):
+        data[f"n{number}"].x = rows
+    for number, own in enumerate(edge_index.chunk(edge_types, 1)):
+        key = f"n{number % node_types}", f"r{number}", f"n{number // node_types % node_types}"
+        data[key].edge_index = own // node_types
+    return data
+
+
+def store(name: str) -> Path:
+    """The graph as a store with four partitions."""
+    import raysample
+
+    if not ((path := FOLDER / f"{name}.graph") / "manifest.json").exists():
+        attrs = () if name in TYPED else ("edge_time", "edge_weight")
+        raysample.write_graph(load(name), path, 4, *attrs)
+    return path

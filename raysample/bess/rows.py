@@ -2,7 +2,7 @@
 
 from collections.abc import Generator, Iterable, Iterator
 from dataclasses import dataclass
-from itertools import count, islice
+from itertools import count
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,17 +13,13 @@ from ray.data import Dataset
 from raysample.bess.steps import Shard, Step, copied
 from raysample.kernels import buffers
 from raysample.kernels.jit import Array
-from raysample.pipeline import execution
+from raysample.pipeline import execution, tickets
 from raysample.sampling import arrow
 from raysample.sampling.schedule import EPOCH, INDEX, Schedule
 from raysample.serving import cluster
 
 if TYPE_CHECKING:
     from raysample.bess.batch_sampler import ShardedBatchSampler
-
-_BLOCK_BYTES = 32 << 20  # enough to hide the cost of a Ray Data task
-_MOST_STEPS = 256  # in a block, since each also costs some Python
-_TICKETS_PER_RUN = 256  # enough to hide the start of a Ray Data execution
 
 
 def stored(sampler: "ShardedBatchSampler") -> Any:
@@ -87,22 +83,13 @@ def _stage(sampler: "ShardedBatchSampler", schedule: Schedule, shard: Shard) -> 
     return execution.Stage(maker, row.schema, row.nbytes, on_this_node=False)
 
 
-def _tickets(stage: execution.Stage, epochs: Iterable[Array]) -> Iterator[Array]:
-    """Cut the epochs' steps into blocks, which may span epoch ends."""
-    size = int(np.clip(_BLOCK_BYTES // stage.row_bytes, 1, _MOST_STEPS))
-    steps = (step for epoch in epochs for step in epoch)
-    while ticket := list(islice(steps, size)):
-        yield np.stack(ticket)
-
-
 def dataset(
     sampler: "ShardedBatchSampler", epochs: range, shuffle: bool, shard: Shard, fresh_epochs: bool
 ) -> Dataset:
     schedule = sampler._schedule(shuffle)
     stage = _stage(sampler, schedule, shard)
-    return execution.dataset(
-        stage, list(_tickets(stage, map(schedule.steps, epochs))), fresh_epochs
-    )
+    blocks = list(tickets.cut(map(schedule.steps, epochs), stage.row_bytes))
+    return execution.dataset(stage, blocks, fresh_epochs)
 
 
 def decode(sampler: "ShardedBatchSampler", rows: Any, shard: Shard) -> Iterator[Step]:
@@ -133,11 +120,9 @@ class RowStream:
     ) -> None:
         schedule = sampler._schedule(shuffle)
         stage = _stage(sampler, schedule, shard)
-        tickets = _tickets(
-            stage, (schedule.steps(e, position * (e == epoch)) for e in count(epoch))
-        )
-        runs = (list(islice(tickets, _TICKETS_PER_RUN)) for _ in count())
-        self._stream, self._like = execution.Stream(stage, runs), _example(sampler, shard)[1]
+        epochs = (schedule.steps(e, position * (e == epoch)) for e in count(epoch))
+        self._stream = execution.Stream(stage, tickets.cut(epochs, stage.row_bytes))
+        self._like = _example(sampler, shard)[1]
         self._epoch, self._options = epoch, (shuffle, shard)
         self.next_start: tuple[Any, ...] | None = None  # None within an epoch
 

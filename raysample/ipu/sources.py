@@ -28,7 +28,7 @@ class Source:
             raise ValueError(
                 "'shuffle' and 'shard' are for BESS samplers; a loader has its own order"
             )
-        elif getattr(self.origin, "_pad", None) is None:
+        elif getattr(self.origin, "pad", None) is None:
             raise ValueError("PopTorch needs constant shapes: make the loader with 'pad=True'")
         if not self.steps:
             raise ValueError("'source' has no batches")

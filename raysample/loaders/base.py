@@ -23,6 +23,7 @@ from raysample.loaders import batching, rows
 from raysample.loaders.delivery import Delivery
 from raysample.loaders.sampler import checked_seed, draw_seed
 from raysample.loaders.stats import Stats
+from raysample.pipeline import tickets
 from raysample.sampling.arrow import RowMaker
 from raysample.sampling.block import Block
 from raysample.sampling.prefetch import default_threads
@@ -234,8 +235,8 @@ class Loader(DataLoader[Any]):
         maker = RowMaker(plan, self._attributes().attributes if features else None)
         stage = rows.stage(maker, self._pilot(plan))
         steps = (plan.schedule.steps(epoch) for epoch in pinned)
-        tickets = list(rows.tickets(steps, stage.row_bytes, not self._epochs_differ))
-        return execution.dataset(stage, tickets, fresh_epochs=epochs is None)
+        blocks = list(tickets.cut(steps, stage.row_bytes, not self._epochs_differ))
+        return execution.dataset(stage, blocks, fresh_epochs=epochs is None)
 
     def decoder(self) -> rows.Decoder:
         """A picklable function from rows of `to_dataset` to their batches, for `map_batches`."""

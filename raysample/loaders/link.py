@@ -87,7 +87,7 @@ class LinkNeighborLoader(SamplerLoader):
         seeds[dst] += batch_size + negatives
         negatives += int(task.amount) * task.triplet  # those of the spare input
         layout = batch_size + 1, negatives, (src, dst)
-        return Padding.of(self._pad, self._graph.schema, task.options, seeds, *layout)
+        return Padding.of(self.pad, self._graph.schema, task.options, seeds, *layout)
 
     def _arguments(self) -> dict[str, tuple[Any, ...]]:
         task, sampling = self._task(), self.neg_sampling

@@ -52,7 +52,7 @@ class SamplerLoader(Loader):
         if pad is not False and pad is not None and transform_sampler_output:
             raise ValueError("'pad' cannot bound what 'transform_sampler_output' returns")
         self.transform_sampler_output, self.custom_cls = transform_sampler_output, custom_cls
-        self._pad = None if pad is False else pad
+        self.pad = None if pad is False else pad
         super().__init__(data, copy.copy(sampler.graph), size, **kwargs)
 
     def _layout(self) -> SeedLayout:
@@ -62,11 +62,11 @@ class SamplerLoader(Loader):
         raise NotImplementedError
 
     def _assemblers(self, payload: Payload) -> Callable[[int], Assembler]:
-        if self._pad is not None and self.batch_size is None:
+        if self.pad is not None and self.batch_size is None:
             raise ValueError("'pad' needs a 'batch_size', not a 'batch_sampler'")
         if self.custom_cls is not None:
             payload = replace(payload, template=self.custom_cls().update(payload.template))
-        padding = None if self._pad is None else self._padding(self.batch_size or 0)
+        padding = None if self.pad is None else self._padding(self.batch_size or 0)
         assembler = DataAssembler(payload, self._layout(), self._device, padding)
         hook = self.transform_sampler_output
         return _Always(_Hooked(assembler, hook) if hook else assembler)

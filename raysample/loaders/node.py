@@ -70,7 +70,7 @@ class NeighborLoader(SamplerLoader):
 
     def _padding(self, batch_size: int) -> Padding:
         seeds, options = {self._node_type.id: batch_size}, self._task().options
-        return Padding.of(self._pad, self._graph.schema, options, seeds, batch_size + 1, 0, ())
+        return Padding.of(self.pad, self._graph.schema, options, seeds, batch_size + 1, 0, ())
 
     def _arguments(self) -> dict[str, tuple[Any, ...]]:
         own = self._inputs

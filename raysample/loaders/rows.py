@@ -3,17 +3,17 @@
 import weakref
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from itertools import count, islice
+from itertools import count
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
 
 from raysample.batch.assemble import Assembler
-from raysample.kernels.jit import Array
 from raysample.kernels.ragged import Ragged
 from raysample.loaders.delivery import Delivery
 from raysample.loaders.stats import Stats
+from raysample.pipeline import tickets
 from raysample.sampling import arrow
 from raysample.sampling.attributes import id_field
 from raysample.sampling.block import Block
@@ -22,10 +22,6 @@ from raysample.store.edges import checked_ids
 
 if TYPE_CHECKING:
     from raysample.pipeline.execution import Stage
-
-# A block of rows is large enough for Ray's costs to vanish, and small enough to come soon.
-_BLOCK_BYTES, _BLOCK_BATCHES = 32 << 20, 256
-_TICKETS_A_RUN = 512
 
 
 def pilot(plan: Plan, batch_size: int) -> Block:
@@ -43,22 +39,6 @@ def stage(maker: arrow.RowMaker, example: Block) -> "Stage":
     return Stage(maker, table.schema, table.nbytes, not maker.plan.task.partitions.is_served)
 
 
-def tickets(epochs: Iterable[Array], row_bytes: int, may_span: bool) -> Iterator[Array]:
-    """Cut the epochs' steps into blocks. Short epochs share one, if they may."""
-    size = int(np.clip(_BLOCK_BYTES // max(row_bytes, 1), 1, _BLOCK_BATCHES))
-    waiting: list[Array] = []
-    for steps in epochs:
-        if waiting and (not may_span or sum(map(len, waiting)) + len(steps) > size):
-            yield np.concatenate(waiting)
-            waiting = []
-        if len(steps) > size:
-            yield from np.array_split(steps, -(-len(steps) // size))
-        elif len(steps):
-            waiting.append(steps)
-    if waiting:
-        yield np.concatenate(waiting)
-
-
 class Pipeline:
     """A served graph's rows from some step on, epoch after epoch."""
 
@@ -68,8 +48,7 @@ class Pipeline:
         schedule, (first, position) = plan.schedule, start
         epochs = [first] if schedule.orders else count(first)  # a user's sampler is read in turn
         steps = (schedule.steps(epoch, position * (epoch == first)) for epoch in epochs)
-        source = tickets(steps, own.row_bytes, may_span)
-        self.stream = Stream(own, iter(lambda: list(islice(source, _TICKETS_A_RUN)), []))
+        self.stream = Stream(own, tickets.cut(steps, own.row_bytes, may_span))
         self.close = weakref.finalize(self, self.stream.close)
 
 

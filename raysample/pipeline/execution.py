@@ -1,8 +1,4 @@
-"""Blocks of steps through Ray Data.
-
-A ticket is a table of steps whose first column is the epoch. One Ray Data task turns one ticket
-into one block, which has a row for each step.
-"""
+"""Tickets through Ray Data."""
 
 import logging
 import threading
@@ -21,6 +17,7 @@ from ray.exceptions import RayTaskError
 
 from raysample.kernels.jit import Array
 from raysample.pipeline.pacing import Pacing, SoleConsumerPacing, keep_worker
+from raysample.pipeline.tickets import runs
 from raysample.serving import cluster
 from raysample.store.manifest import StoreError
 
@@ -135,9 +132,8 @@ def _blocks(rows: Any) -> Generator[pa.Table, None, None]:
 class Stream:
     """One pipeline that runs on across epoch ends, so that short epochs start it only once."""
 
-    def __init__(self, stage: Stage, runs: Iterator[list[Array]]) -> None:
-        """`runs` gives the tickets of one Ray Data execution after another."""
-        self._tables = _Tables(_run(stage, runs))
+    def __init__(self, stage: Stage, tickets: Iterator[Array]) -> None:
+        self._tables = _Tables(_run(stage, tickets))
         self._left: pa.Table | None = None
 
     def take(self, count: int) -> Iterator[pa.Table]:
@@ -153,12 +149,12 @@ class Stream:
         self._tables.close()
 
 
-def _run(stage: Stage, runs: Iterator[list[Array]]) -> Generator[pa.Table, None, None]:
+def _run(stage: Stage, tickets: Iterator[Array]) -> Generator[pa.Table, None, None]:
     for handler in logging.getLogger("ray.data").handlers:
         if handler.name == "console":
             handler.addFilter(_is_news)
-    for tickets in runs:
-        rows = dataset(stage, tickets)
+    for run in runs(tickets):
+        rows = dataset(stage, run)
         rows.set_name(_INTERNAL)
         rows.context.custom_execution_callback_classes[-1] = SoleConsumerPacing
         rows.context.enable_progress_bars = rows.context.print_on_execution_start = False

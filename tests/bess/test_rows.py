@@ -9,7 +9,7 @@ import pytest
 import ray
 
 from raysample import bess
-from raysample.bess import rows
+from raysample.pipeline import tickets
 from tests.bess.samplers import dataset, partitioned, plain, sampler
 
 pytestmark = pytest.mark.usefixtures("local_ray")
@@ -18,8 +18,8 @@ pytestmark = pytest.mark.usefixtures("local_ray")
 @pytest.fixture(autouse=True)
 def small_blocks(monkeypatch):
     """Blocks and executions then end within epochs, and epochs within blocks."""
-    monkeypatch.setattr(rows, "_MOST_STEPS", 3)
-    monkeypatch.setattr(rows, "_TICKETS_PER_RUN", 4)
+    monkeypatch.setattr(tickets, "BLOCK_STEPS", 3)
+    monkeypatch.setattr(tickets, "_FIRST_RUN", 2)
 
 
 def test_workers_make_the_same_epochs_and_resume():

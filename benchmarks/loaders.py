@@ -1,0 +1,68 @@
+"""Time our sampler and loaders on one graph: python -m benchmarks.loaders GRAPH PATTERN [INTERFACE...]"""
+
+import json
+import logging
+import sys
+from contextlib import closing
+from typing import Any
+
+import raysample
+from benchmarks import cases, graphs, inputs, timing
+
+INTERFACES = ("sampler", "process", "ray", "dataset")
+_RAY_SECONDS = 0.8  # a round must span several blocks
+_DATASET_BATCHES = 50_000
+
+
+def loader_of(graph: Any, case: cases.Case) -> Any:
+    kind = (
+        raysample.LinkNeighborLoader if "neg_sampling" in case.options else raysample.NeighborLoader
+    )
+    options = {
+        "batch_size": case.batch_size,
+        "shuffle": True,
+        "drop_last": True,
+        "attrs": case.attrs,
+    }
+    return kind(graph, list(case.fanouts), **options, **case.options, **inputs.seeds(case))
+
+
+def time_loader(loader: Any, interface: str, size: Any = inputs.size) -> dict[str, float]:
+    if interface == "dataset":
+        logging.getLogger("ray.data").setLevel(logging.ERROR)
+        rows = loader.to_dataset(
+            epochs=max(_DATASET_BATCHES // len(loader), 1) if len(loader) < 200 else 10
+        )
+        batches = loader.iter_batches(rows)
+    else:
+        batches = timing.endless(loader)
+    with closing(batches):
+        return timing.per_batch(
+            batches, size, timing.SECONDS if interface == "process" else _RAY_SECONDS
+        )
+
+
+def main(graph: str, pattern: str, *interfaces: str) -> None:
+    path, chosen = graphs.store(graph), cases.chosen(pattern, graph)
+    results: dict[str, dict[str, Any]] = {case.name: {} for case in chosen}
+    opened, served = raysample.open_graph(path), None
+    for interface in interfaces or INTERFACES:
+        if interface in ("ray", "dataset"):  # only now, so that Ray idles beside no other timing
+            served = served or raysample.serve_graph(path)
+        for case in chosen:
+            if interface != "sampler":
+                results[case.name][interface] = time_loader(
+                    loader_of(served or opened, case), interface
+                )
+            elif "pad" not in case.options:
+                sampler = raysample.NeighborSampler(
+                    opened, list(case.fanouts), **inputs.sampler_options(case)
+                )
+                results[case.name][interface] = timing.per_batch(
+                    inputs.samples(sampler, case), inputs.size
+                )
+    print(json.dumps(results))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,132 @@
+"""Our side of the rows that are not a plain loader: python -m benchmarks.others NAME"""
+
+import json
+import resource
+import statistics
+import sys
+import time
+from collections.abc import Callable
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import torch
+from torch_geometric.nn import SAGEConv
+from torch_geometric.utils import trim_to_layer
+
+import raysample
+from benchmarks import cases, graphs, inputs, loaders
+
+VIEW_SHARE, VIEW_BATCHES = 0.2, (1024, 128)
+LARGE = cases.CASES[0]
+
+
+def _median_ms(work: Callable[[], Any], rounds: int = 3) -> float:
+    """After one run of warm-up."""
+    times = []
+    for _ in range(rounds + 1):
+        start = time.perf_counter()
+        work()
+        times.append(1000 * (time.perf_counter() - start))
+    return statistics.median(times[1:])
+
+
+def step() -> dict[str, float]:
+    """Forward and backward through three GraphSAGE layers, 256 wide, on one large batch."""
+    batch = next(iter(loaders.loader_of(raysample.open_graph(graphs.store("large")), LARGE)))
+    convs = torch.nn.ModuleList(SAGEConv(*pair) for pair in pairwise([100, 256, 256, 47]))
+
+    def ours() -> None:
+        h = batch.x
+        for conv, layer in zip(convs, raysample.layers(batch)):
+            h = conv((h, h[: layer.num_dst]), layer.adj_t).relu()
+        h.sum().backward()
+
+    def peer() -> None:
+        h, edge_index, counts = (
+            batch.x,
+            batch.edge_index,
+            (batch.num_sampled_nodes, batch.num_sampled_edges),
+        )
+        for depth, conv in enumerate(convs):
+            h, edge_index, _ = trim_to_layer(depth, *counts, h, edge_index)
+            h = conv(h, edge_index).relu()
+        h[: batch.batch_size].sum().backward()
+
+    return {"ours": _median_ms(ours), "peer": _median_ms(peer)}
+
+
+def convert() -> dict[str, float]:
+    """Making a loader from a `Data`, without times and with them."""
+    data = graphs.load("large")
+    return {
+        "x": _median_ms(lambda: raysample.NeighborLoader(data, [])),
+        "edge_time": _median_ms(
+            lambda: raysample.NeighborLoader(data, [], None, 0, time_attr="edge_time")
+        ),
+    }
+
+
+def _view_loader(graph: Any, batch_size: int, count: int = 2) -> Any:
+    view = [f"drop_edge:p={VIEW_SHARE}", f"random_mask:p={VIEW_SHARE}"]
+    return raysample.MultiViewLoader(graph, batch_size, 2, [10, 25], [view] * count, attrs=["x"])
+
+
+def views() -> list[dict[str, Any]]:
+    def size(own: Any) -> tuple[int, int]:
+        return sum(len(ids) for ids, *_ in own), sum(
+            b.edge_index.size(1) for *_, blocks in own for b in blocks
+        )
+
+    found: list[dict[str, Any]] = [{} for _ in VIEW_BATCHES]
+    graph = raysample.open_graph(path := graphs.store("large"))
+    for interface in loaders.INTERFACES[1:]:
+        graph = raysample.serve_graph(path) if interface == "ray" else graph
+        for own, batch_size in zip(found, VIEW_BATCHES):
+            own[interface] = loaders.time_loader(_view_loader(graph, batch_size), interface, size)
+    return found
+
+
+def view_memory(count: str) -> float:
+    """The process's peak, in GB, with batches so small that they do not count."""
+    graph = raysample.open_graph(graphs.store("large"))
+    for _ in zip(range(2000), _view_loader(graph, 16, int(count))):
+        pass
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
+
+
+def remote() -> dict[str, Any]:
+    """Every row through the actors: the time without a cache, and the traffic with one."""
+    path = graphs.store("large")
+    with raysample.serve_graph(path, local_reads=False, cache_bytes=0) as graph:
+        found: dict[str, Any] = loaders.time_loader(loaders.loader_of(graph, LARGE), "ray")
+        room = graph.num_nodes // 10
+    with raysample.serve_graph(path, local_reads=False, cache_bytes=400 * room) as graph:
+        seeds = inputs.seeds(LARGE)["input_nodes"][: 48 * LARGE.batch_size]
+        loader = raysample.NeighborLoader(
+            graph, LARGE.fanouts, seeds, batch_size=LARGE.batch_size, attrs=["x"]
+        )
+        rows, reads = loader.to_dataset(epochs=1).materialize(), np.zeros(graph.num_nodes, np.int64)
+        for block in rows.iter_batches(batch_size=None, batch_format="pyarrow"):
+            reads[block["n_id"].combine_chunks().flatten().to_numpy()] += 1  # once for each block
+        for _ in loader.iter_batches(rows):
+            pass
+        stats = loader.stats()
+        assert stats["cache_hits"] + stats["cache_misses"] == reads.sum()
+    return found | {
+        "remote_rows": stats["cache_misses"],
+        "best_rows": int(np.sort(reads)[:-room].sum()),
+    }
+
+
+def start() -> dict[str, float]:
+    """Seconds from making a loader to its first batch."""
+    graph, make = raysample.open_graph(graphs.store("cora")), raysample.NeighborLoader
+    started = time.perf_counter()
+    next(iter(make(graph, [10, 5], batch_size=128, shuffle=True)))
+    return {"seconds": time.perf_counter() - started}
+
+
+if __name__ == "__main__":
+    parts = {own.__name__: own for own in (step, convert, views, view_memory, remote, start)}
+    print(json.dumps(parts[sys.argv[1]](*sys.argv[2:])))  # type: ignore[operator]

@@ -1,0 +1,114 @@
+"""The results as Markdown tables and a chart."""
+
+from typing import Any
+
+from benchmarks.timing import ROOT
+
+_MARK = "<!-- `make bench` writes what follows. -->\n"
+_INTERFACES = {
+    "sampler": "Sampler",
+    "process": "In process",
+    "ray": "Through Ray",
+    "dataset": "`to_dataset`",
+}
+_CHARTED = ("uniform", "disjoint", "weighted", "temporal", "links", "4 edge types", "two views")
+
+
+def _ms(value: float) -> str:
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+
+def _versus(ours: float, peer: float, target: float | None) -> str:
+    verdict = f", {'meets' if peer / ours >= target else 'misses'} {target:g}x" if target else ""
+    return f"{_ms(ours)} (**{peer / ours:.1f}x**{verdict})"
+
+
+def _table(*rows: list[str]) -> str:
+    lines = [rows[0], ["---"] * len(rows[0]), *rows[1:]]
+    return "".join(f"| {' | '.join(line)} |\n" for line in lines) + "\n" if rows[1:] else ""
+
+
+def _cell_row(cell: dict[str, Any]) -> list[str]:
+    peer, ours = cell["peer"], cell["ours"]
+    sizes = [
+        f"{own['nodes'] / 1e3:.3g}, {own['edges'] / 1e3:.3g}"
+        for own in (ours["process"], peer["loader"])
+    ]
+    found = {
+        key: _versus(
+            own["ms"],
+            peer["sampler" if key == "sampler" else "loader"]["ms"],
+            cell["targets"].get(key),
+        )
+        for key, own in ours.items()
+    }
+    peers = [_ms(peer[key]["ms"]) if key in peer else "" for key in ("sampler", "loader")]
+    sampler, *loaders = (found.get(key, "") for key in _INTERFACES)
+    return [cell["name"], " / ".join(sizes), peers[0], sampler, peers[1], *loaders]
+
+
+def tables(found: dict[str, list[Any]]) -> str:
+    sampler, *loaders = _INTERFACES.values()
+    head = [
+        "Case",
+        "Thousands of nodes, edges: ours / peer's",
+        "Peer's sampler",
+        sampler,
+        "Peer's loader",
+        *loaders,
+    ]
+    rows = (
+        [
+            own["work"],
+            own["peer"],
+            _ms(own["peer_ms"]),
+            _versus(own["ours_ms"], own["peer_ms"], own["target"]),
+        ]
+        for own in found["rows"]
+    )
+    limits = (
+        [what, f"{value:.2g} {unit}", f"{'meets' if value <= most else 'misses'} {most:g} {unit}"]
+        for what, value, most, unit in found["limits"]
+    )
+    return (
+        _table(head, *map(_cell_row, found["cells"]))
+        + _table(["Work", "Peer", "Peer's time", "Ours"], *rows)
+        + _table(["Quantity", "Measured", "Limit"], *limits)
+    )
+
+
+def _chart(cells: list[dict[str, Any]]) -> str:
+    """The speed-ups of the large batches with features."""
+    large = [next(cell for cell in cells if cell["name"].startswith(name)) for name in _CHARTED]
+    ratios = [
+        [c["peer"]["loader"]["ms"] / c["ours"][key]["ms"] for key in ("process", "ray")]
+        for c in large
+    ]
+    scale, colours, height = (
+        430 / max(map(max, ratios)),
+        ("#1f5fa8", "#e08a1e"),
+        60 + 40 * len(large),
+    )
+    parts = [
+        f'<rect width="620" height="{height}" fill="white"/>',
+        '<text x="10" y="20" font-weight="bold">Large batches with features: times faster than the peer</text>',
+        f'<text x="130" y="42" fill="{colours[0]}">■ in process</text>',
+        f'<text x="240" y="42" fill="{colours[1]}">■ through actors and Ray Data</text>',
+    ]
+    for row, (name, own) in enumerate(zip(_CHARTED, ratios)):
+        parts.append(f'<text x="122" y="{75 + 40 * row}" text-anchor="end">{name}</text>')
+        for y, ratio, colour in zip((55 + 40 * row, 71 + 40 * row), own, colours):
+            parts.append(
+                f'<rect x="130" y="{y}" width="{ratio * scale:.0f}" height="14" fill="{colour}"/>'
+            )
+            parts.append(f'<text x="{135 + ratio * scale:.0f}" y="{y + 12}">{ratio:.1f}x</text>')
+    head = f'<svg xmlns="http://www.w3.org/2000/svg" width="620" height="{height}" font-family="sans-serif" font-size="13">'
+    return "\n".join([head, *parts, "</svg>\n"])
+
+
+def publish(found: dict[str, list[Any]]) -> None:
+    page = ROOT / "docs/benchmarks.md"
+    page.write_text(
+        page.read_text().partition(_MARK)[0] + _MARK + "\n" + tables(found).rstrip() + "\n"
+    )
+    (ROOT / "docs/speed.svg").write_text(_chart(found["cells"]))

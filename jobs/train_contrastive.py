@@ -1,0 +1,102 @@
+"""Contrastive training on two augmented views, under Ray Train, and then a linear probe.
+
+Only the probe reads labels. The graph needs x, y, train_mask and test_mask.
+"""
+
+from typing import Any
+
+import generate
+import harness
+import torch
+from sage import Sage, features
+from torch import Tensor
+from torch.nn.functional import cross_entropy, normalize
+
+import raysample
+
+VIEW = ["drop_edge:p=0.4", "random_mask:p=0.5"]
+
+
+def work(config: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    args = config["args"]
+    torch.manual_seed(args.seed)
+    encoder, linear = Sage(config["sizes"], root=False), torch.nn.Linear
+    head = torch.nn.Sequential(
+        linear(args.hidden, args.hidden), torch.nn.ELU(), linear(args.hidden, args.hidden)
+    )
+    model = torch.nn.ModuleList([encoder, head]).to(harness.device())
+
+    def summed_loss(views: Any) -> tuple[Tensor, int]:
+        """Each node must pick itself out among the other view's nodes."""
+        left, right = (
+            normalize(head(encoder(features(blocks[0].srcdata["x"]), blocks)))
+            for _, _, blocks in views
+        )
+        scores, own = left @ right.T / args.temperature, torch.arange(len(left), device=left.device)
+        return cross_entropy(
+            torch.cat([scores, scores.T]), own.repeat(2), reduction="sum"
+        ), 2 * len(own)
+
+    speed = harness.train_epochs(model, config["views"], summed_loss, args)
+
+    @torch.no_grad()
+    def embed(loader: Any) -> list[Tensor]:
+        rows = [
+            (
+                normalize(encoder(features(b.x), raysample.layers(b))),
+                b.y[: b.batch_size].long().view(-1),
+            )
+            for b in raysample.train.prepare_loader(loader)
+        ]
+        return [harness.gathered(torch.cat(own)) for own in zip(*rows)]
+
+    (train, train_y), (test, test_y) = embed(config["train"]), embed(config["test"])
+    probe = linear(args.hidden, int(train_y.max()) + 1)
+    optimizer = torch.optim.Adam(probe.parameters(), 0.05, weight_decay=1e-3)
+    for _ in range(200):
+        optimizer.zero_grad()
+        cross_entropy(probe(train), train_y).backward()
+        optimizer.step()
+    accuracy = float((probe(test).argmax(1) == test_y).float().mean())
+    return {"test_accuracy": accuracy} | speed, encoder.saved(args.fanouts)
+
+
+def main() -> None:
+    args = harness.options(
+        __doc__,
+        epochs=20,
+        batch_size=512,
+        fanouts=[10, 10],
+        hidden=128,
+        temperature=0.7,
+        learning_rate=0.002,
+        weight_decay=1e-5,
+    ).parse_args()
+    with harness.served(args.graph, generate.communities) as graph:
+        if graph.schema.heterogeneous:
+            raise ValueError("This job takes one type of node")
+        common = {"batch_size": args.batch_size, "seed": args.seed}
+        config: dict[str, Any] = {
+            name: raysample.NeighborLoader(
+                graph, args.fanouts, f"{name}_mask", attrs=["x", "y"], **common
+            )
+            for name in ("train", "test")
+        }
+        config["views"] = raysample.MultiViewLoader(
+            graph,
+            fanouts=args.fanouts[::-1],
+            aug_types=[VIEW, VIEW],
+            resample=True,
+            shuffle=True,
+            attrs=["x"],
+            **common,
+        )
+        config["sizes"] = [
+            features(graph.column("x", [0])).size(1),
+            *[args.hidden] * len(args.fanouts),
+        ]
+        harness.run(work, config, args)
+
+
+if __name__ == "__main__":
+    main()

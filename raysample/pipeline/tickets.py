@@ -1,0 +1,39 @@
+"""Cutting epochs into tickets, each of which one Ray Data task turns into one block.
+
+A ticket is a table of steps whose first column is the epoch. Its block has a row for each step.
+"""
+
+from collections.abc import Iterable, Iterator
+from itertools import islice
+
+import numpy as np
+
+from raysample.kernels.jit import Array
+
+# A block is large enough for Ray's costs to vanish, and small enough to come soon.
+BLOCK_BYTES, BLOCK_STEPS = 32 << 20, 256
+_FIRST_RUN, _LONGEST_RUN = 64, 1024
+
+
+def cut(epochs: Iterable[Array], row_bytes: int, may_span: bool = True) -> Iterator[Array]:
+    """Short epochs share a ticket, if they may."""
+    size = int(np.clip(BLOCK_BYTES // max(row_bytes, 1), 1, BLOCK_STEPS))
+    waiting: list[Array] = []
+    for steps in epochs:
+        if waiting and (not may_span or sum(map(len, waiting)) + len(steps) > size):
+            yield np.concatenate(waiting)
+            waiting = []
+        if len(steps) > size:
+            yield from np.array_split(steps, -(-len(steps) // size))
+        elif len(steps):
+            waiting.append(steps)
+    if waiting:
+        yield np.concatenate(waiting)
+
+
+def runs(tickets: Iterator[Array]) -> Iterator[list[Array]]:
+    """The tickets of one execution after another. Ray prepares all of one's before it starts."""
+    length = _FIRST_RUN
+    while run := list(islice(tickets, length)):
+        yield run
+        length = min(4 * length, _LONGEST_RUN)

@@ -1,0 +1,91 @@
+"""A job that compares served batches with in-process ones, while it loses parts of its cluster."""
+
+import json
+import os
+import signal
+import sys
+
+import psutil
+import ray
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+import raysample
+from raysample.pipeline import tickets
+from tests.graphs import frozen
+from tests.serving.processes import kill_actor
+
+
+def loader(graph):
+    return raysample.NeighborLoader(graph, [3, 3], range(400), batch_size=4, shuffle=True, seed=0)
+
+
+def on(node, function):
+    strategy = NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
+    return (
+        ray.remote(function)
+        .options(num_cpus=0, max_retries=0, scheduling_strategy=strategy)
+        .remote()
+    )
+
+
+def kill_raylet():
+    os.kill(os.getppid(), signal.SIGKILL)
+
+
+def kill_other_workers():
+    others = [own for own in psutil.Process().parent().children() if own.pid != os.getpid()]
+    victims = [own for own in others if own.name().startswith(("ray::IDLE", "ray::Read"))]
+    for victim in victims:
+        victim.kill()
+    return len(victims)
+
+
+def train(config):
+    import torch.distributed as dist
+
+    served, store = config
+    own = raysample.train.prepare_loader(served)
+    expected = raysample.train.prepare_loader(loader(raysample.open_graph(store)))
+    result = ray.util.get_node_ip_address(), frozen(list(own)) == frozen(list(expected))
+    dist.all_gather_object(both := [None, None], result)
+    return both
+
+
+def survives(graph, local, fault):
+    batches = []
+    for batch in loader(graph):
+        batches.append(frozen(batch))
+        if len(batches) == 10:
+            fault()
+    return batches == frozen(list(loader(local)))
+
+
+def main(store):
+    local, graph = raysample.open_graph(store), raysample.serve_graph(store, cache_bytes=0)
+    ranks = raysample.train.fit(train, (loader(graph), store), 2)
+    nodes = sorted(ray.nodes(), key=lambda node: node["NodeManagerAddress"])
+    tickets.BLOCK_STEPS = 3
+
+    def kill_workers():
+        assert sum(ray.get([on(node, kill_other_workers) for node in nodes]))
+
+    def kill_node(number):
+        ray.wait([on(nodes[number], kill_raylet)], timeout=1)
+
+    equal = {
+        "trainers": all(is_equal for _, is_equal in ranks),
+        "actor": survives(graph, local, lambda: kill_actor(graph, 1)),
+        "worker": survives(graph, local, kill_workers),
+        "node": survives(graph, local, lambda: kill_node(2)),
+    }
+    homes = {home.node_id for own in graph.partitions._homes for home in own}
+    graph.close()
+    with raysample.serve_graph(store, replicas=2, cache_bytes=0) as graph:
+        equal["replicas"] = survives(graph, local, lambda: kill_node(1))
+    assert sum(node["Alive"] for node in ray.nodes()) < 3
+    counts = {"nodes_with_partitions": len(homes), "nodes_with_trainers": len(dict(ranks))}
+    print(json.dumps(counts | {"equal": equal}))
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])

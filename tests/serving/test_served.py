@@ -1,0 +1,127 @@
+import gc
+import pickle
+import threading
+import time
+
+import psutil
+import pytest
+import torch
+
+import raysample
+from raysample import NeighborLoader, NeighborSampler, open_graph, serve_graph
+from raysample.serving import placement
+from tests.graphs import RATES, plain_graph, same, stored, typed_graph
+from tests.loaders.kinds import KINDS, STORED, nodes
+from tests.serving.processes import living_actors, soon
+
+pytestmark = pytest.mark.usefixtures("local_ray")
+
+
+def worded_graph():
+    data = typed_graph()
+    data["item"].title = [f"item {i}" for i in range(90)]
+    return data
+
+
+@pytest.mark.parametrize(("parts", "local_reads"), [(1, True), (3, False), (8, True)])
+def test_actors_leave_no_trace(parts, local_reads, tmp_path, small_blocks):
+    path = stored(worded_graph(), tmp_path, parts, **STORED)
+    whole = open_graph(stored(worded_graph(), tmp_path / "whole", 1, **STORED))
+    with serve_graph(path, local_reads) as graph:
+        assert living_actors("PartitionActor") >= parts
+        for make in KINDS if parts == 3 else KINDS[:2]:
+            served, local = make(graph), make(whole)
+            assert same([*served, *served], [*local, *local])
+            assert (served.stats()["bytes"]["remote"] == 0) == local_reads
+        assert same([pickle.loads(pickle.dumps(graph)).to_pyg()], [worded_graph()])
+        negatives = (
+            NeighborSampler(g, [], seed=0).sample_negatives([1, 2], 9, 5, edge_type=RATES)
+            for g in (graph, whole)
+        )
+        assert torch.equal(*negatives)
+        for kind in ("induced", "bidirectional") if parts == 3 else ():
+            options = {
+                "subgraph_type": kind,
+                "time_window": 6,
+                "temporal_strategy": "last",
+                "replace": True,
+            }
+            assert same([nodes(graph, **options)(range(30))], [nodes(whole, **options)(range(30))])
+    with pytest.raises(ValueError, match="closed"):
+        graph.to_pyg()
+
+
+def ours(threads):
+    return [t for t in threads if t.name.startswith(("raysample", "StreamingExecutor"))]
+
+
+def test_a_broken_pass_or_a_dropped_loader_leaves_nothing_behind(tmp_path, small_blocks):
+    gc.collect()
+    assert soon(lambda: living_actors("PartitionActor") == 0)
+    path, threads = stored(typed_graph(), tmp_path, 2, **STORED), ours(threading.enumerate())
+    graph = serve_graph(path)
+    loader, local = nodes(graph), nodes(open_graph(path))
+    for _ in zip(loader, local):
+        break
+    state = loader.state_dict()
+    assert same(loader, local)
+    loader.load_state_dict(state)
+    local.load_state_dict(state)
+    assert same(loader, local)
+    del loader, graph
+    gc.collect()  # for Ray Data's own cycles
+    assert soon(
+        lambda: ours(threading.enumerate()) == threads and not living_actors("PartitionActor")
+    )
+
+
+def test_a_slow_trainer_causes_back_pressure_and_no_busy_loop(tmp_path, small_blocks):
+    with serve_graph(stored(plain_graph(5000, 50_000), tmp_path, 1)) as graph:
+        batches = iter(NeighborLoader(graph, [5, 5], batch_size=8, num_workers=1))
+        next(batches)
+
+        time.sleep(4)
+        cpu = psutil.Process().cpu_times().user
+        time.sleep(2)
+        assert psutil.Process().cpu_times().user - cpu < 0.5
+        executor = ours(t for t in threading.enumerate() if "Executor" in t.name)[-1]
+        assert 0 < executor._output_node[0].metrics.num_tasks_submitted < 24  # of 64
+        batches.close()
+
+
+def test_jobs_share_a_named_graph(tmp_path):
+    path, other = (stored(plain_graph(), tmp_path, parts) for parts in (2, 1))
+    serve_graph(path, name="shared").close()
+    running = living_actors("PartitionActor")
+    assert same([serve_graph(path, name="shared").to_pyg()], [plain_graph()])
+    assert living_actors("PartitionActor") <= running
+    with pytest.raises(ValueError, match="another store"):
+        serve_graph(other, name="shared")
+    raysample.stop_serving("shared")
+    assert soon(lambda: living_actors("PartitionActor") <= running - 2)
+
+
+def test_partitions_go_where_they_fit(tmp_path):
+    assert placement.place([5, 9, 4], {"a": 10, "b": 9.5}, 1) == [["b"], ["a"], ["b"]]
+    assert all(len(set(own)) == 2 for own in placement.place([1] * 4, dict.fromkeys("abc", 3), 2))
+    with pytest.raises(ValueError, match="Partition 0 .* does not fit"):
+        placement.place([11], {"a": 10}, 1)
+    with pytest.raises(ValueError, match="'replicas' is 2, but only 1"):
+        serve_graph(stored(plain_graph(), tmp_path), replicas=2)
+
+
+def test_the_cache_holds_the_likeliest_rows_within_its_budget(tmp_path):
+    data = plain_graph(2000, 20_000)
+    data.edge_index[0, ::2] = data.edge_index[0, ::2] % 100 * 7  # half the edges leave 100 nodes
+    path, options = stored(data, tmp_path, 2), {"batch_size": 16, "attrs": ["x"], "seed": 0}
+    with serve_graph(path, local_reads=False, cache_bytes=100 * 20) as graph:
+        loaders = [NeighborLoader(graph, [4], **options) for _ in "ab"]
+        assert all(same(own, NeighborLoader(data, [4], **options)) for own in loaders)
+        first, second = (own._cache.rows["n0"] for own in loaders)
+        assert first.find(torch.arange(2000).numpy())[0].nonzero()[0].tolist() == list(
+            range(0, 700, 7)
+        )
+        assert loaders[0]._cache.keeper == loaders[1]._cache.keeper and second.arrays
+        stats = loaders[0].stats()
+        assert stats["cache_hits"] == 100 and stats["cache_misses"] == 1900  # once for the block
+        assert stats["bytes"] == {"local": 0, "cache": 2000, "remote": 38_000}

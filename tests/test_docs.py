@@ -1,0 +1,98 @@
+"""The manual's code runs: each page's Python, and the tutorials' commands."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pandas as pd
+import pyarrow.parquet as pq
+import pytest
+import ray
+
+import raysample
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page, language):
+    return "\n".join(re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.M | re.S))
+
+
+@pytest.mark.parametrize(
+    "page",
+    [p for p in PAGES if blocks(p, "python") and "tutorial" not in p.name],
+    ids=lambda p: p.name,
+)
+def test_a_pages_python_runs(page, local_ray, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    exec(compile(blocks(page, "python"), page, "exec"), {"__name__": "__main__"})
+
+
+def test_links_lead_somewhere_and_the_reference_is_whole():
+    for page in PAGES:
+        for target in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text()):
+            assert (page.parent / target).exists(), (page.name, target)
+    reference, contents = (ROOT / "docs/api.md").read_text(), PAGES[0].read_text()
+    assert not [
+        name for name in raysample.__all__ + raysample.train.__all__ if name not in reference
+    ]
+    assert not [page.name for page in PAGES[1:] if page.name not in contents]
+
+
+def follow(name, folder, data):
+    """Run a tutorial's commands, and return the JSON lines that they print."""
+    for link, target in {"jobs": ROOT / "jobs", **data}.items():
+        (folder / link).symlink_to(target)
+    environment = os.environ | {
+        "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    }
+    environment |= {
+        "RAY_ADDRESS": ray.get_runtime_context().gcs_address,
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    }
+    command = ["bash", "-ec", blocks(ROOT / "docs" / name, "sh")]
+    lines = subprocess.check_output(command, cwd=folder, env=environment, text=True).splitlines()
+    return [json.loads(line) for line in lines if line.startswith("{")]
+
+
+def test_the_recommender_beats_popularity(local_ray, data_dir, tmp_path):
+    found, _ = follow(
+        "tutorial-movielens.md", tmp_path, {"ml-latest-small": data_dir / "ml-latest-small"}
+    )
+    assert found["test_auc"] >= 0.75
+    assert found["test_recall_at_20_with_history"] > found["popularity_recall_at_20_with_history"]
+    assert len(set(pq.read_table(tmp_path / "embeddings/movie")["key"].to_pylist())) == 9724
+
+
+def test_formula_1_is_predicted_without_the_future(local_ray, data_dir, tmp_path):
+    (found,) = follow("tutorial-formula-1.md", tmp_path, {"f1": data_dir / "f1-ergast"})
+    assert found["test_auroc"] >= 0.72
+
+    graph, labels = (
+        raysample.open_graph(tmp_path / "f1.graph"),
+        pd.read_csv(tmp_path / "labels.csv"),
+    )
+    dates = pd.to_datetime(pd.read_csv(tmp_path / "f1/races.csv", index_col=0)["date"])
+    files = {"results": "results", "qualifying": "qualifying", "standings": "driver_standings"}
+    races = {
+        key: pd.read_csv(tmp_path / f"f1/{file}.csv", index_col=0)["raceId"]
+        for key, file in files.items()
+    }
+    dated = {key: own.map(dates) for key, own in races.items()} | {"races": dates}
+    seeds, times = (
+        ("drivers", graph.node_ids(labels["key"], "drivers")),
+        pd.to_datetime(labels["time"]).to_numpy(),
+    )
+    for batch in raysample.NeighborLoader(
+        graph, [32, 4], seeds, times, temporal_strategy="last", batch_size=999
+    ):
+        for key, own in dated.items():
+            asked = times[batch["drivers"].input_id[batch[key].batch]]
+            assert (
+                len(asked)
+                and (own[graph.node_keys(batch[key].n_id, key)].to_numpy() <= asked).all()
+            )

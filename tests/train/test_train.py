@@ -1,0 +1,91 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+from raysample import NeighborLoader, layers, serve_graph, train
+from tests.graphs import frozen, plain_graph, stored
+
+RANK = """
+import sys, torch, torch.distributed as dist, raysample
+from tests.graphs import edges
+rank = int(sys.argv[2])
+dist.init_process_group("gloo", f"file://{sys.argv[1]}", rank=rank, world_size=2)
+torch.manual_seed(rank)
+for size in (1, 33):
+    loader = raysample.NeighborLoader(edges(num_nodes=size), [1], batch_size=8, shuffle=True)
+    both = [None, None]
+    dist.all_gather_object(both, [b.input_id.tolist() for b in raysample.train.prepare_loader(loader)])
+    assert len(both[0]) == len(both[1]) and sorted(sum(both[0] + both[1], [])) == list(range(size))
+try:
+    raysample.train.prepare_loader(raysample.NeighborLoader(edges(num_nodes=2), [1], [rank]))
+except ValueError as error:
+    print(error)
+"""
+
+
+def test_plain_torch_distributed_ranks_agree_on_a_seed(tmp_path):
+    options = {"cwd": Path(__file__).parents[2], "env": os.environ | {"GLOO_SOCKET_IFNAME": "lo"}}
+    ranks = [
+        subprocess.Popen(
+            [sys.executable, "-c", RANK, tmp_path / "meet", rank], stdout=subprocess.PIPE, **options
+        )
+        for rank in "01"
+    ]
+    assert all(b"different ['input_nodes']" in rank.communicate()[0] for rank in ranks)
+
+
+def test_two_trainers_on_two_cpus_beside_eight_partitions(local_ray, tmp_path):
+    def work(loader):
+        import ray.train
+        import torch.distributed as dist
+        from torch_geometric.nn import SAGEConv
+
+        def of_all_ranks(own):
+            dist.all_gather_object(both := [None, None], own)
+            return both[0] + both[1]
+
+        conv, epochs, losses = SAGEConv(5, 5), [], []
+        optimizer = torch.optim.Adam(conv.parameters(), 0.05)
+        for _ in range(2):
+            seen = []
+            for batch in loader.iter_batches(ray.train.get_dataset_shard("train")):
+                (layer,), own = layers(batch), batch.x[: batch.batch_size]
+                losses.append((conv((batch.x, own), layer.adj_t) - own).square().mean())
+                optimizer.zero_grad()
+                losses[-1].backward()
+                optimizer.step()
+                seen.append(batch.input_id.tolist())
+            epochs.append(of_all_ranks(seen))
+        epochs.append(of_all_ranks([b.input_id.tolist() for b in train.prepare_loader(loader)]))
+        return epochs, losses[0].item(), losses[-1].item()
+
+    with serve_graph(stored(plain_graph(), tmp_path, 8)) as graph:
+        loader = NeighborLoader(graph, [3], batch_size=10, shuffle=True)
+        epochs, first, last = train.fit(work, loader, 2, datasets={"train": loader.to_dataset()})
+    assert all(sorted(i for ids in epoch for i in ids) == list(range(200)) for epoch in epochs)
+    assert sorted(epochs[0]) != sorted(epochs[1]) and last < first / 2
+
+
+def test_more_workers_than_the_cluster_can_hold_is_an_error(local_ray):
+    with pytest.raises(ValueError, match="'workers' is 3, but the cluster has only 2 CPUs"):
+        train.fit(print, None, 3)
+
+
+def test_state_is_saved_without_pickle(tmp_path):
+    state = {
+        "a": [torch.ones(2).bfloat16(), torch.tensor(3)],
+        1: {("x", "y"): None},
+        "b": (0.5, "c"),
+    }
+    train.save_state(state, path := tmp_path / "state.npz")
+    assert frozen(train.load_state(path)) == frozen(state) and train.load_state(path)["b"] == (
+        0.5,
+        "c",
+    )
+    with pytest.raises(TypeError):
+        train.save_state({"code": print}, path)
+    assert frozen(train.load_state(path)) == frozen(state)
