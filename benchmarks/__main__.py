@@ -81,7 +81,7 @@ def machines(found: dict[str, list[Any]], _: str) -> None:
 
 def start(found: dict[str, list[Any]], _: str) -> None:
     graphs.store("cora")
-    code = "import time; start = time.perf_counter(); import raysample; print(time.perf_counter() - start)"
+    code = "from time import time; start = time(); import raysample; print(time() - start)"
     imports = [float(subprocess.check_output([sys.executable, "-c", code])) for _ in range(3)]
     with tempfile.TemporaryDirectory() as empty, mock.patch.dict(os.environ, NUMBA_CACHE_DIR=empty):
         first, later = (run(None, "others", "start")["seconds"] for _ in range(2))

@@ -1,4 +1,4 @@
-"""Time our sampler and loaders on one graph: python -m benchmarks.loaders GRAPH PATTERN [INTERFACE...]"""
+"""Time our interfaces on one graph: python -m benchmarks.loaders GRAPH PATTERN [INTERFACE...]"""
 
 import json
 import logging

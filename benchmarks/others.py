@@ -97,6 +97,8 @@ def view_memory(count: str) -> float:
 
 def remote() -> dict[str, Any]:
     """Every row through the actors: the time without a cache, and the traffic with one."""
+    import ray.data
+
     path = graphs.store("large")
     with raysample.serve_graph(path, local_reads=False, cache_bytes=0) as graph:
         found: dict[str, Any] = loaders.time_loader(loaders.loader_of(graph, LARGE), "ray")
@@ -106,10 +108,13 @@ def remote() -> dict[str, Any]:
         loader = raysample.NeighborLoader(
             graph, LARGE.fanouts, seeds, batch_size=LARGE.batch_size, attrs=["x"]
         )
-        rows, reads = loader.to_dataset(epochs=1).materialize(), np.zeros(graph.num_nodes, np.int64)
-        for block in rows.iter_batches(batch_size=None, batch_format="pyarrow"):
-            reads[block["n_id"].combine_chunks().flatten().to_numpy()] += 1  # once for each block
-        for _ in loader.iter_batches(rows):
+        blocks = list(
+            loader.to_dataset(epochs=1).iter_batches(batch_size=3, batch_format="pyarrow")
+        )
+        reads = np.zeros(graph.num_nodes, np.int64)
+        for block in blocks:  # each of which requests a row once
+            reads[block["n_id"].combine_chunks().flatten().to_numpy()] += 1
+        for _ in loader.iter_batches(ray.data.from_arrow([own.combine_chunks() for own in blocks])):
             pass
         stats = loader.stats()
         assert stats["cache_hits"] + stats["cache_misses"] == reads.sum()

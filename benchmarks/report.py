@@ -91,7 +91,7 @@ def _chart(cells: list[dict[str, Any]]) -> str:
     )
     parts = [
         f'<rect width="620" height="{height}" fill="white"/>',
-        '<text x="10" y="20" font-weight="bold">Large batches with features: times faster than the peer</text>',
+        '<text x="10" y="20" font-weight="bold">Large batches: times faster than the peer</text>',
         f'<text x="130" y="42" fill="{colours[0]}">■ in process</text>',
         f'<text x="240" y="42" fill="{colours[1]}">■ through actors and Ray Data</text>',
     ]
@@ -102,7 +102,8 @@ def _chart(cells: list[dict[str, Any]]) -> str:
                 f'<rect x="130" y="{y}" width="{ratio * scale:.0f}" height="14" fill="{colour}"/>'
             )
             parts.append(f'<text x="{135 + ratio * scale:.0f}" y="{y + 12}">{ratio:.1f}x</text>')
-    head = f'<svg xmlns="http://www.w3.org/2000/svg" width="620" height="{height}" font-family="sans-serif" font-size="13">'
+    head = f'<svg xmlns="http://www.w3.org/2000/svg" width="620" height="{height}"'
+    head += ' font-family="sans-serif" font-size="13">'
     return "\n".join([head, *parts, "</svg>\n"])
 
 

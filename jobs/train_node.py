@@ -21,7 +21,9 @@ def work(config: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
 
     def predict(batch: Any) -> tuple[torch.Tensor, torch.Tensor]:
         labels = batch.y[: batch.batch_size].long().view(-1)
-        return model(features(batch.x), raysample.layers(batch)), labels
+        return model(
+            torch.dropout(features(batch.x), args.dropout, model.training), raysample.layers(batch)
+        ), labels
 
     def summed_loss(batch: Any) -> tuple[torch.Tensor, int]:
         return cross_entropy(*predict(batch), reduction="sum"), batch.batch_size

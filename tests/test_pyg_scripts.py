@@ -1,4 +1,4 @@
-"""Scripts written for PyG, each of which prints its score, with only the loader's import changed."""
+"""Scripts written for PyG, each of which prints its score, with only one import changed."""
 
 import os
 import subprocess

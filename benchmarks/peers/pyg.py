@@ -1,6 +1,7 @@
 """Time PyG with pyg-lib on one graph: python -m benchmarks.peers.pyg GRAPH PATTERN"""
 
 import copy
+import gc
 import json
 import math
 import os
@@ -58,6 +59,7 @@ def main(graph: str, pattern: str) -> None:
             start, base = time.perf_counter(), NeighborSampler(data, [], **stored)
             results[f"convert {last[-1]}"] = 1000 * (time.perf_counter() - start)
         results[case.name] = time_case(data, base, case)
+        gc.collect()  # ends the loaders' workers
     print(json.dumps(results))
 
 

@@ -95,12 +95,17 @@ class DataAssembler:
         return [self.payload]
 
     def size(self, block: Block) -> int:
+        stored = self.payload.attributes
         if self.padding:
-            return self._size(self.padding.apply(slice_block(block, 0, 1))) * num_batches(block)
-        return self._size(block)
-
-    def _size(self, block: Block) -> int:
-        return 8 * sum(len(v) for v, _ in block.values()) + self.payload.attributes.size(block)
+            slots = {
+                id_: int(own.sum())
+                for id_, own in (self.padding.nodes | self.padding.edges).items()
+            }
+            return (24 * sum(slots.values()) + stored.size(slots)) * num_batches(block)
+        counts = {
+            id_: len(own.values) for (id_, name), own in block.items() if name in ("n_id", "e_id")
+        }
+        return 8 * sum(len(own.values) for own in block.values()) + stored.size(counts)
 
     def prepare(self, block: Block) -> Prepared:
         stored = {(t.id, name) for t in self.payload.attributes.tables for name in t.columns}

@@ -137,7 +137,8 @@ def structure(data: Any) -> tuple[Schema, dict[str, tuple[Array, Array]]]:
             checked_ids(as_numbers(ids), counts[end], name)
             for ids, end in zip(_ends(store), key[::2])
         )
-        ends[f"e{number}"] = np.ascontiguousarray(src), np.ascontiguousarray(dst)
+        dtype = np.int32 if src.dtype == np.int32 else np.int64
+        ends[f"e{number}"] = np.ascontiguousarray(src, dtype), np.ascontiguousarray(dst, dtype)
         edge_types.append(EdgeType(id=f"e{number}", key=key, count=len(src)))
     node_types = (
         NodeType(id=f"n{n}", key=k, count=int(c)) for n, (k, c) in enumerate(counts.items())

@@ -11,6 +11,7 @@ from raysample.batch.tensors import as_numbers
 from raysample.graph import contents
 from raysample.kernels import book
 from raysample.kernels.jit import Array
+from raysample.sampling.prefetch import default_threads
 from raysample.store import times
 from raysample.store.edges import (
     EdgeList,
@@ -102,7 +103,9 @@ class Topology:
                 node_time = self.keys.get(schema.ends(edge_type.key)[0].id)
                 src_time = None if node_time is None else node_time.take(src)
                 edges = EdgeList(src, dst, ids, own_time, src_time, weight)
-                columns, tally = build_columns(schema, edge_type, edges, part, parts)
+                columns, tally = build_columns(
+                    schema, edge_type, edges, part, parts, default_threads()
+                )
                 arrays |= columns
                 tallies.append(tally)
             yield arrays, tallies
@@ -119,7 +122,7 @@ def _times(
             stamps = times.checked(as_numbers(values), name)
             if stamps.size != table.count:
                 raise ValueError(
-                    f"'{name}' of {table.key!r} must hold {table.count} times (got shape {stamps.shape})"
+                    f"'{name}' of {table.key!r} must hold {table.count} times (got {stamps.shape})"
                 )
             timed.append((table, np.ascontiguousarray(stamps.reshape(-1))))
     if not timed:

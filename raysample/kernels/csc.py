@@ -10,29 +10,43 @@ from raysample.kernels.random import fold
 _RUN = 16  # merge sort starts from runs of this length
 
 
+@inline
+def _column(dst: int, parts: int) -> int:
+    return dst if parts == 1 else place(dst, parts)[1]
+
+
 @kernel
-def count_columns(dst: Array, parts: int, colptr: Array) -> None:
-    """Fill `colptr`, which holds zeros."""
+def count_columns(dst: Array, parts: int, counts: Array) -> None:
     for i in range(len(dst)):
         if i + AHEAD < len(dst):
-            prefetch(address(colptr) + place(dst[i + AHEAD], parts)[1] * colptr.itemsize)
-        colptr[place(dst[i], parts)[1] + 1] += 1
-    for column in range(1, len(colptr)):
-        colptr[column] += colptr[column - 1]
+            prefetch(address(counts) + _column(dst[i + AHEAD], parts) * counts.itemsize)
+        counts[np.uint64(_column(dst[i], parts))] += 1
 
 
 @kernel
-def fill_columns(src: Array, dst: Array, parts: int, colptr: Array, edges: Array) -> None:
-    """Write (source, position in the input) into `edges`, column by column, in input order."""
-    cursors = colptr.copy()
+def start_columns(counts: Array, colptr: Array) -> None:
+    """From each share's count for each column, to where its edges start there, and `colptr`."""
+    total = colptr[0] = 0
+    for column in range(counts.shape[1]):
+        for share in range(len(counts)):
+            counts[share, column], total = total, total + counts[share, column]
+        colptr[column + 1] = total
+
+
+@kernel
+def fill_columns(
+    src: Array, dst: Array, first: int, parts: int, cursors: Array, edges: Array
+) -> None:
+    """Write (source, `first` + position) into `edges`, at each column's cursor."""
     for i in range(len(dst)):
         if i + 2 * AHEAD < len(dst):
-            prefetch(address(cursors) + place(dst[i + 2 * AHEAD], parts)[1] * cursors.itemsize)
-            prefetch(address(edges) + cursors[place(dst[i + AHEAD], parts)[1]] * edges.strides[0])
-        column = place(dst[i], parts)[1]
-        at = cursors[column]
-        edges[at, 0], edges[at, 1] = src[i], i
-        cursors[column] = at + 1
+            prefetch(address(cursors) + _column(dst[i + 2 * AHEAD], parts) * cursors.itemsize)
+            ahead = cursors[np.uint64(_column(dst[i + AHEAD], parts))]
+            prefetch(address(edges) + ahead * edges.strides[0])
+        column = np.uint64(_column(dst[i], parts))
+        at = np.uint64(cursors[column])
+        edges[at, 0], edges[at, 1] = src[i], first + i
+        cursors[column] += 1
 
 
 @kernel
@@ -101,9 +115,22 @@ def column_sums(colptr: Array, weight: Array, out: Array) -> None:
 
 
 @kernel
-def hash_pairs(left: Array, right: Array) -> int:
-    """A hash of a multiset of pairs. The hashes of its parts add up to it, modulo 2**64."""
-    total = 0
+def hash_pairs(left: Array, right: Array) -> tuple[int, int]:
+    """Hashes of a multiset of pairs and of their reverses. Parts' hashes add up, modulo 2**64."""
+    forward = backward = 0
     for i in range(len(left)):
-        total += fold(fold(0, left[i]), right[i])
+        forward += fold(fold(0, left[i]), right[i])
+        backward += fold(fold(0, right[i]), left[i])
+    return forward, backward
+
+
+@kernel
+def hash_edges(edges: Array, values: Array) -> int:
+    """The hash of the pairs of each edge's id and its value or, without values, its source."""
+    total = 0
+    for i in range(len(values)):
+        total += fold(fold(0, edges[i, 1]), values[i])
+    flat = edges.ravel()  # with a stride that the compiler knows, the loop is vectorised
+    for i in range(0 if len(values) else len(edges)):
+        total += fold(fold(0, flat[2 * i + 1]), flat[2 * i])
     return total

@@ -4,11 +4,19 @@ import numpy as np
 
 from raysample.kernels.book import place
 from raysample.kernels.jit import Array, inline, kernel
-from raysample.kernels.memory import AHEAD, LINE, address, copy, fence, prefetch, stream_line
+from raysample.kernels.memory import (
+    AHEAD,
+    LINE,
+    address,
+    copy,
+    fence,
+    prefetch,
+    prefetch_far,
+    stream_line,
+)
 
 _STREAM_FROM = 8 << 20  # an output of this many bytes would not stay in the cache anyway
-_STAGE = 512  # bytes that collect in the cache before they stream out as whole lines
-_BYTES_AHEAD = 6144
+_BYTES_AHEAD = 16384
 
 
 @inline
@@ -38,26 +46,28 @@ def gather(tables: Array, ids: Array, width: int, target: int) -> None:
         return _gather_narrow(tables, ids, 4, target)
     if width == 8:
         return _gather_narrow(tables, ids, 8, target)
-    ahead = min(max(_BYTES_AHEAD // max(width, 1), 2), AHEAD)
-    streaming = len(ids) * width >= _STREAM_FROM and target % LINE == 0
-    stage, staged = np.empty(_STAGE + width + LINE, np.uint8), 0
+    ahead = min(max(_BYTES_AHEAD // max(width, 1), 2), 2 * AHEAD)
+    streaming = len(ids) * width >= _STREAM_FROM and target % LINE == 0 and width >= LINE
+    # Rows end within a line. Its first `staged` bytes wait at `stage` for the next row's.
+    room = np.empty(3 * LINE, np.uint8)
+    stage, staged = address(room) + LINE, 0
     for i in range(len(ids)):
         if i + ahead < len(ids):
             start = _row_address(tables, ids[i + ahead], width)
-            for line in range(start & -LINE, start + min(width, _BYTES_AHEAD // 2), LINE):
-                prefetch(line)
+            for line in range(start & -LINE, start + min(width, _BYTES_AHEAD // 4), LINE):
+                prefetch_far(line)
         source = _row_address(tables, ids[i], width)
         if not streaming:
             copy(target + i * width, source, width)
             continue
-        copy(address(stage) + staged, source, width)
-        staged += width
-        if staged >= _STAGE:
-            whole = staged & -LINE
-            for at in range(0, whole, LINE):
-                stream_line(target + at, address(stage) + at)
-            copy(address(stage), address(stage) + whole, LINE)
-            target, staged = target + whole, staged - whole
-    copy(target, address(stage), staged)
+        copy(stage + staged, source, LINE)
+        stream_line(target, stage)
+        done, target = LINE - staged, target + LINE
+        while done + LINE <= width:
+            stream_line(target, source + done)
+            done, target = done + LINE, target + LINE
+        staged = width - done
+        copy(stage + staged - LINE, source + width - LINE, LINE)
+    copy(target, address(room) + LINE, staged)
     fence()
     return None

@@ -30,7 +30,10 @@ class _Cache(FunctionCache):
 def kernel(function: Function) -> Function:
     """Compile `function` on first use. It runs without the GIL and checks no index."""
     dispatcher = njit(nogil=True, error_model="numpy")(function)
-    cache = dispatcher._cache = _Cache(function)
+    try:
+        cache = dispatcher._cache = _Cache(function)
+    except RuntimeError:  # neither the install nor the user's cache folder can be written
+        return cast(Function, dispatcher)
     compile_unlocked = dispatcher.compile
 
     def compile_locked(signature: Any) -> Any:

@@ -28,18 +28,25 @@ def address(typing_context: Any, array: Any) -> Any:
     return types.int64(array), emit
 
 
-@intrinsic
-def prefetch(typing_context: Any, at: Any) -> Any:
-    """Start loading the line at address `at`. Any address is safe."""
+def _prefetcher(locality: int) -> Any:
+    @intrinsic
+    def start_loading(typing_context: Any, at: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            pointer = _BYTE.as_pointer()
+            call = ir.FunctionType(ir.VoidType(), [pointer, _I32, _I32, _I32])
+            function = builder.module.declare_intrinsic("llvm.prefetch", [pointer], call)
+            line = builder.inttoptr(args[0], pointer)
+            builder.call(function, [line, _I32(0), _I32(locality), _I32(1)])
+            return context.get_dummy_value()
 
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        pointer = _BYTE.as_pointer()
-        call = ir.FunctionType(ir.VoidType(), [pointer, _I32, _I32, _I32])
-        function = builder.module.declare_intrinsic("llvm.prefetch", [pointer], call)
-        builder.call(function, [builder.inttoptr(args[0], pointer), _I32(0), _I32(3), _I32(1)])
-        return context.get_dummy_value()
+        return types.void(types.int64), emit
 
-    return types.void(types.int64), emit
+    return start_loading
+
+
+# Each starts loading the line at an address, and any address is safe. The far one stops at the
+# second-level cache, which can wait for several times as many lines at once as the first.
+prefetch, prefetch_far = _prefetcher(3), _prefetcher(2)
 
 
 @intrinsic

@@ -51,7 +51,7 @@ def fanouts(
     hops = {len(own) for own in named.values()} or {len(listed or ())}
     if len(hops) > 1:
         raise ValueError(
-            f"Number of hops must be the same across all edge types in '{name}' (got {sorted(hops)})"
+            f"Number of hops must be the same across all edge types in '{name}' (got {hops})"
         )
     return {t.id: named[t.id] for t in schema.edge_types}, hops.pop()
 

@@ -94,7 +94,7 @@ class Loader(DataLoader[Any]):
         return graph.payload().only(self.attrs)
 
     def _payload(self) -> Payload:
-        """With the stored attributes on the device, or in the machine's cache, as far as they fit."""
+        """With stored attributes on the device or in the machine's cache, as far as they fit."""
         payload, graph = self._attributes(), self._graph
         if self.device is not None:
             payload = replace(payload, template=copy.copy(payload.template).to(self.device))
@@ -175,7 +175,7 @@ class Loader(DataLoader[Any]):
         if pipeline is None or expected != (settings, start):
             stage = rows.stage(RowMaker(plan), example)
             pipeline = rows.Pipeline(stage, plan, start, not self._epochs_differ)
-        decoder = rows.Decoder.of(assemblers, example, None)
+        decoder = replace(rows.Decoder.of(assemblers, example, None), limits={})  # our own rows
         with contextlib.ExitStack() as unfinished:
             unfinished.callback(pipeline.close)
             yield from self._delivery.decoded(

@@ -15,18 +15,28 @@ from raysample.kernels import buffers
 
 _POLL = 0.01
 _WORKER_SECONDS = 120
-_leases: list[threading.Timer] = []
+
+
+class _Lease(threading.Thread):
+    def __init__(self) -> None:
+        super().__init__(daemon=True)
+        self.held, self.renewed = [buffers.keep(), ray.put(None)], time.monotonic()
+        self.start()
+
+    def run(self) -> None:
+        while (left := self.renewed + _WORKER_SECONDS - time.monotonic()) > 0:
+            time.sleep(left)
+        self.held.clear()
+
+
+_leases: list[_Lease] = []
 
 
 def keep_worker() -> None:
     """Keep this process and its buffers for a while: Ray spares a worker that owns an object."""
-    held = [buffers.keep(), ray.put(None)]
-    lease = threading.Timer(_WORKER_SECONDS, held.clear)
-    lease.daemon = True
-    lease.start()
-    while _leases:
-        _leases.pop().cancel()
-    _leases.append(lease)
+    if not (_leases and _leases[0].held):
+        _leases[:] = [_Lease()]
+    _leases[0].renewed = time.monotonic()
 
 
 class Pacing(ExecutionCallback):

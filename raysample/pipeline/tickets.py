@@ -11,7 +11,7 @@ import numpy as np
 from raysample.kernels.jit import Array
 
 # A block is large enough for Ray's costs to vanish, and small enough to come soon.
-BLOCK_BYTES, BLOCK_STEPS = 32 << 20, 256
+BLOCK_BYTES, BLOCK_STEPS = 64 << 20, 256
 _FIRST_RUN, _LONGEST_RUN = 64, 1024
 
 

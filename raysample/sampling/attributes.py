@@ -1,7 +1,7 @@
 """The attributes that go with a block's nodes and edges."""
 
 import math
-from collections.abc import Container
+from collections.abc import Container, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -79,12 +79,10 @@ class Attributes:
         is_feature = name in FEATURES and isinstance(table, NodeType)
         return self.augmentation if is_feature and self.augmentation.changes_features else None
 
-    def size(self, block: Block) -> int:
-        """The bytes of the block's attributes."""
+    def size(self, counts: Mapping[str, int]) -> int:
+        """The bytes in so many rows of each table."""
         return sum(
-            len(block[key].values) * sum(map(row_size, table.columns.values()))
-            for table in self.tables
-            if table.columns and (key := (table.id, id_field(table))) in block
+            counts.get(t.id, 0) * sum(map(row_size, t.columns.values())) for t in self.tables
         )
 
     def fetch(self, block: Block, skip: Container[tuple[str, str]] = ()) -> list[Fetched]:

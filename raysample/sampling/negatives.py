@@ -157,7 +157,7 @@ class _Search:
                 self._fill(slot, src[pick], dst[pick])
 
     def _passing(self, examples: Array, free: Array, ptr: Array, start: int) -> tuple[Array, ...]:
-        """The case, ends and weight of each pair that passes, among the cases' pairs from `start`."""
+        """The case, ends and weight of each passing pair, among the cases' pairs from `start`."""
         numbers = np.arange(start, min(start + _AT_ONCE, ptr[-1]))
         cases = np.searchsorted(ptr, numbers, "right") - 1
         slots, rules = examples[cases], self.rules

@@ -7,6 +7,7 @@ import numpy as np
 from raysample.kernels import book, csc, pairs, random
 from raysample.kernels.jit import Array
 from raysample.sampling.partitions import LocalPartitions, Partitions, ask_all
+from raysample.store.edges import sort_by_column
 from raysample.store.partition import Partition
 from raysample.store.schema import EdgeType
 
@@ -100,9 +101,7 @@ def _hidden_bits(
     hidden = partition.hidden(edge_type) | ~_chosen(partition, edge_type, choice)
     colptr, edges = (partition.arrays[f"{edge_type.id}/{name}"] for name in ("colptr", "edges"))
     for by_time, dst, codes in held_out:
-        ptr, places = np.zeros_like(colptr), np.empty((len(dst), 2), colptr.dtype)
-        csc.count_columns(dst, partition.parts, ptr)
-        csc.fill_columns(dst, dst, partition.parts, ptr, places)
+        ptr, places = sort_by_column(dst, dst, partition.parts, len(colptr) - 1, colptr.dtype)
         listed = codes[places[:, 1]]
         csc.sort_columns(ptr, places, listed)
         for own in _codes(partition, edge_type, edges[:, 0], by_time, slice(None)):

@@ -18,7 +18,7 @@ def call(
     submit: Callable[[int, Any], Any],
     patience: float = PATIENCE,
 ) -> dict[int, Any]:
-    """The result of `submit(part, actor)` for each partition, from the first replica that has one."""
+    """The result of `submit(part, actor)` for each partition, from any one of its replicas."""
     pending = {part: submit(part, actors[0]) for part, actors in replicas.items()}
     return {
         part: _result(part, replicas[part], ref, submit, patience) for part, ref in pending.items()
@@ -48,7 +48,7 @@ def _result(
                 ) from error
             if time.monotonic() > deadline:
                 raise RuntimeError(
-                    f"Partition {part} has had no actor for {patience:.0f} s: no node has room for it"
+                    f"Partition {part} has had no actor for {patience:.0f} s: no node has room"
                 ) from error
         time.sleep(0.2 * (failures >= len(actors)))
         ref = submit(part, actors[failures % len(actors)])

@@ -59,7 +59,7 @@ class ServedPartitions:
 
     def _serves(self, manifest: Manifest) -> bool:
         """Whether the actors, if there are any, have this store's files."""
-        first = {0: actors for actors in self._actors[:1]}
+        first = dict(enumerate(self._actors[:1]))
         homes = calls.call(first, lambda _, actor: actor.home.remote()).values()
         return all(home.files == tuple(f.path for f in manifest.partitions[0]) for home in homes)
 

@@ -12,7 +12,7 @@ def place(sizes: list[int], room: dict[str, float], replicas: int) -> list[list[
     """For each partition its nodes: largest first, each onto the node that it fills least."""
     if replicas > len(room):
         raise ValueError(
-            f"'replicas' is {replicas}, but only {len(room)} of the cluster's nodes can serve this store"
+            f"'replicas' is {replicas}, but only {len(room)} node(s) can serve this store"
         )
     used = dict.fromkeys(room, 0)
     placed: list[list[str]] = [[] for _ in sizes]

@@ -1,8 +1,10 @@
 """One partition's edges in CSC form, and what the schema learns from them."""
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +14,9 @@ from raysample.kernels import book, csc
 from raysample.kernels.jit import Array
 from raysample.store.schema import EdgeType, Schema
 from raysample.store.times import ALWAYS, NEVER
+
+_LEAST_SHARE = 1 << 18  # edges that are worth a thread
+_NO_VALUES = np.empty(0, np.int64)
 
 
 class EdgeList(NamedTuple):
@@ -45,7 +50,7 @@ def checked_ids(values: Any, count: int, name: str) -> Array:
         return ids.astype(np.int64)
     if ids.dtype.kind not in "iu":
         raise TypeError(f"'{name}' must hold integer ids (got {ids.dtype})")
-    if ids.min() < 0 or ids.max() >= count:
+    if ids.view(ids.dtype.str.replace("i", "u")).max() >= min(count, np.iinfo(ids.dtype).max + 1):
         bad = ids[(ids < 0) | (ids >= count)].flat[0]
         raise ValueError(f"'{name}' holds the id {bad}, which is out of range [0, {count})")
     return ids
@@ -70,56 +75,97 @@ def checked_weights(values: Any, count: int, name: str) -> Array:
     return weights
 
 
+def _in_shares(work: Callable[[int, slice], Any], bounds: Array) -> list[Any]:
+    """`work(share, its slice)` for each pair of neighboring bounds, each on a thread."""
+    slices = [slice(*pair) for pair in pairwise(bounds.tolist())]
+    if len(slices) == 1:
+        return [work(0, slices[0])]
+    with ThreadPoolExecutor(len(slices)) as threads:
+        return list(threads.map(work, range(len(slices)), slices))
+
+
+def _even_shares(count: int, threads: int) -> Array:
+    shares = max(min(threads, count // _LEAST_SHARE), 1)
+    return np.arange(shares + 1) * count // shares
+
+
+def sort_by_column(
+    src: Array, dst: Array, parts: int, num_columns: int, dtype: Any, threads: int = 1
+) -> tuple[Array, Array]:
+    """The columns' offsets, and their (source, position in the input) pairs, in input order."""
+    shares = _even_shares(len(dst), min(threads, len(dst) // max(num_columns, 1)))
+    cursors, colptr = (
+        np.zeros((len(shares) - 1, num_columns), dtype),
+        np.empty(num_columns + 1, dtype),
+    )
+    pairs = np.empty((len(dst), 2), dtype)
+    _in_shares(lambda n, own: csc.count_columns(dst[own], parts, cursors[n]), shares)
+    csc.start_columns(cursors, colptr)
+    _in_shares(
+        lambda n, own: csc.fill_columns(src[own], dst[own], own.start, parts, cursors[n], pairs),
+        shares,
+    )
+    return colptr, pairs
+
+
 def build_columns(
-    schema: Schema, edge_type: EdgeType, edges: EdgeList, part: int, parts: int
+    schema: Schema, edge_type: EdgeType, edges: EdgeList, part: int, parts: int, threads: int = 1
 ) -> tuple[dict[str, Array], Tally]:
     """The arrays for the edges whose destinations one partition owns."""
     num_columns = book.num_owned(schema.node_type(edge_type.key[2]).count, part, parts)
-    colptr = np.zeros(num_columns + 1, schema.index_dtype)
-    pairs = np.empty((len(edges.src), 2), schema.index_dtype)
-    csc.count_columns(edges.dst, parts, colptr)
-    csc.fill_columns(edges.src, edges.dst, parts, colptr, pairs)
-    arrays = {"colptr": colptr, "edges": pairs}
-
-    def in_column_order(values: Array) -> Array:
-        out = np.empty(len(values), values.dtype)
-        csc.in_column_order(values, pairs, out)
-        return out
-
+    colptr, pairs = sort_by_column(
+        edges.src, edges.dst, parts, num_columns, schema.index_dtype, threads
+    )
     times = [time for time in (edges.own_time, edges.src_time) if time is not None]
-    if times:
-        arrays["time"] = in_column_order(np.maximum(*times) if len(times) == 2 else times[0])
-        csc.sort_columns(colptr, pairs, arrays["time"])
+    sources = {"time": np.maximum(*times) if len(times) == 2 else times[0]} if times else {}
     if len(times) == 2:  # a window must hold both times
-        arrays["earliest"] = in_column_order(np.minimum(*times))
+        sources["earliest"] = np.minimum(*times)
     if edges.weight is not None:
-        arrays["weight"] = in_column_order(edges.weight)
+        sources["weight"] = edges.weight
+    arrays = {name: np.empty(len(pairs), values.dtype) for name, values in sources.items()}
+    if edges.weight is not None:
         arrays["weight_sum"] = np.empty(len(pairs))
-        csc.column_sums(colptr, arrays["weight"], arrays["weight_sum"])
-    if edges.ids is not None:
-        pairs[:, 1] = in_column_order(edges.ids)
 
-    forward = csc.hash_pairs(edges.src, edges.dst)
-    described = [
-        pairs[:, 0],
-        *(arrays[k].view(np.int64) for k in ("time", "weight") if k in arrays),
-    ]
+    def finish(_: int, columns: slice) -> list[int]:
+        ptr = colptr[columns.start : columns.stop + 1]
+        own = slice(ptr[0], ptr[-1])
+        for name, values in sources.items():
+            csc.in_column_order(values, pairs[own], arrays[name][own])
+            if name == "time":
+                csc.sort_columns(ptr, pairs, arrays["time"])
+        if edges.weight is not None:
+            csc.column_sums(ptr, arrays["weight"], arrays["weight_sum"])
+        if edges.ids is not None:
+            csc.in_column_order(
+                edges.ids, pairs[own], ids := np.empty(len(pairs[own]), pairs.dtype)
+            )
+            pairs[own, 1] = ids
+        described = [
+            arrays[name][own].view(np.int64) for name in ("time", "weight") if name in arrays
+        ]
+        content = sum(csc.hash_edges(pairs[own], values) for values in (_NO_VALUES, *described))
+        src, dst = edges.src[own], edges.dst[own]  # any split of the input will do
+        return [content, *csc.hash_pairs(src, dst)]
+
+    bounds = np.searchsorted(colptr, _even_shares(len(pairs), threads))
+    content, forward, backward = map(sum, zip(*_in_shares(finish, bounds)))
     tally = Tally(
         edge_type.id,
-        content=forward + sum(csc.hash_pairs(pairs[:, 1], values) for values in described),
+        content=forward + content,
         forward=forward,
-        backward=csc.hash_pairs(edges.dst, edges.src),
+        backward=backward,
         max_degree=int(np.diff(colptr).max(initial=0)),
         first=int(arrays["time"].min(initial=NEVER)) if times else NEVER,
         last=int(arrays["time"].max(initial=ALWAYS)) if times else ALWAYS,
     )
+    arrays = {"colptr": colptr, "edges": pairs} | arrays
     return {f"{edge_type.id}/{name}": array for name, array in arrays.items()}, tally
 
 
 def tally_node_times(table: str, keys: Array, part: int, parts: int) -> Tally:
     ids = book.ids_at(part, np.arange(len(keys)), parts)
     first, last = int(keys.min(initial=NEVER)), int(keys.max(initial=ALWAYS))
-    return Tally(table, csc.hash_pairs(ids, keys), first=first, last=last)
+    return Tally(table, csc.hash_pairs(ids, keys)[0], first=first, last=last)
 
 
 def complete(schema: Schema, tallies: Iterable[Tally]) -> Schema:

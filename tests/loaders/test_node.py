@@ -73,7 +73,7 @@ def test_repeated_seeds_stay():
 def test_a_seed_without_edges_is_a_valid_batch(data, fanouts):
     (batch,) = NeighborLoader(data, fanouts, [8])
     assert batch.n_id.tolist() == [8] and batch.edge_index.shape == (2, 0) and batch.num_nodes == 1
-    assert batch.num_sampled_nodes == [1] + batch.num_sampled_edges == [1] + [0] * len(fanouts)
+    assert batch.num_sampled_nodes == [1, *batch.num_sampled_edges] == [1] + [0] * len(fanouts)
 
 
 def test_as_many_edges_as_nodes():

@@ -10,6 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.stats import chi2_contingency
 from torch_geometric import loader as pyg
+from torch_geometric.data import Data
+from torch_geometric.typing import SparseTensor
 from torch_geometric.utils import trim_to_layer
 
 import raysample
@@ -164,11 +166,10 @@ def test_the_pyg_lib_kernel_matches_ours_or_refuses(tmp_path):
 
 
 def test_a_sparse_tensor_is_sampled_and_trimmed_as_in_pyg():
-    data = plain_graph().coalesce()
-    data.adj_t = torch_geometric.typing.SparseTensor.from_edge_index(
-        data.edge_index.flip(0), data.edge_weight, (200, 200)
-    )
-    del data.edge_index, data.edge_attr, data.edge_time, data.edge_weight
+    data = plain_graph()
+    pairs = data.edge_index.unique(dim=1)
+    adj_t = SparseTensor.from_edge_index(pairs, torch.rand(pairs.size(1)), (200, 200))
+    data = Data(x=data.x, adj_t=adj_t)
     batch, expected = (
         next(iter(m.NeighborLoader(data, [-1, -1], batch_size=3))) for m in (raysample, pyg)
     )

@@ -15,7 +15,7 @@ from tests.needs import need
 NETWORK = """
 ip link set lo up
 ip link add out type veth peer name nowhere
-echo 1 > /proc/sys/net/ipv6/conf/out/disable_ipv6; echo 1 > /proc/sys/net/ipv6/conf/nowhere/disable_ipv6
+ip link set out addrgenmode none; ip link set nowhere addrgenmode none
 ip address add 192.0.2.2/24 dev out
 ip link set out up; ip link set nowhere up
 ip route add default via 192.0.2.1

@@ -22,7 +22,7 @@ def test_columns_are_ordered_by_time_and_id(nodes, count, dtype, span):
         edge_types=(edge_type,),
     )
     arrays, tally = build_columns(
-        schema, edge_type, EdgeList(src, dst, None, time, None, weight), 0, 1
+        schema, edge_type, EdgeList(src, dst, None, time, None, weight), 0, 1, threads=3
     )
     order, degrees = np.lexsort((time, dst)), np.bincount(dst, minlength=nodes)
     assert np.array_equal(arrays["e0/edges"], np.stack([src[order], order], 1))

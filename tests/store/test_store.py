@@ -67,6 +67,8 @@ import os, sys, torch, raysample
 from raysample.store import writer
 from tests.graphs import plain_graph
 
+new = plain_graph()
+new.y *= 0
 for survived in range(100):  # each child dies at a later write to disk
     if not os.fork():
         left = iter(range(survived))
@@ -83,8 +85,8 @@ for survived in range(100):  # each child dies at a later write to disk
 @pytest.mark.parametrize(
     "action",
     [
-        "raysample.write_graph(plain_graph().update({'y': torch.zeros(200)}), sys.argv[1], 3, overwrite=True)",
-        "raysample.add_column(sys.argv[1], 'y', torch.zeros(200), overwrite=True)",
+        "raysample.write_graph(new, sys.argv[1], 3, overwrite=True)",
+        "raysample.add_column(sys.argv[1], 'y', new.y, overwrite=True)",
     ],
 )
 def test_a_crash_at_any_point_leaves_the_old_store_or_the_new(store, action):

@@ -18,7 +18,8 @@ torch.manual_seed(rank)
 for size in (1, 33):
     loader = raysample.NeighborLoader(edges(num_nodes=size), [1], batch_size=8, shuffle=True)
     both = [None, None]
-    dist.all_gather_object(both, [b.input_id.tolist() for b in raysample.train.prepare_loader(loader)])
+    own = raysample.train.prepare_loader(loader)
+    dist.all_gather_object(both, [batch.input_id.tolist() for batch in own])
     assert len(both[0]) == len(both[1]) and sorted(sum(both[0] + both[1], [])) == list(range(size))
 try:
     raysample.train.prepare_loader(raysample.NeighborLoader(edges(num_nodes=2), [1], [rank]))
