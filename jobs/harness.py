@@ -26,7 +26,8 @@ def options(description: str | None, **defaults: Any) -> argparse.ArgumentParser
     parser.add_argument("--workers", type=int, help="by default one for each GPU, or else two")
     parser.add_argument("--storage", help="a folder or URI for checkpoints; a run resumes from it")
     parser.add_argument("--save", type=Path, help="a folder for the trained model")
-    for name, default in (defaults | {"seed": 0, "checkpoint_seconds": 30.0}).items():
+    defaults |= {"seed": 0, "checkpoint_seconds": 30.0}
+    for name, default in defaults.items():
         is_list = isinstance(default, list)
         parser.add_argument(
             f"--{name.replace('_', '-')}",
@@ -127,9 +128,8 @@ def train_epochs(
                 started = time.monotonic()
             # Dropout follows the place in the run, so a resumed run repeats an unbroken one.
             torch.manual_seed(hash((args.seed, rank, epoch, loader.position)) % 2**63)
-            loss, count = summed_loss(batch)
-            is_due = time.monotonic() - saved > args.checkpoint_seconds
-            loss, count, is_due = _average_gradients(weights, loss, count, is_due)
+            is_due = float(time.monotonic() - saved > args.checkpoint_seconds)
+            loss, count, is_due = _average_gradients(weights, *summed_loss(batch), is_due)
             optimizer.step()
             losses, terms, steps = losses + loss, terms + count, steps + 1
             if is_due:

@@ -89,7 +89,7 @@ def main() -> None:
         schema = graph.schema
         timed = [own for own in schema.edge_types if own.own_time and own.count]
         edge_type = schema.edge_type(args.edge_type) if args.edge_type else next(iter(timed), None)
-        if edge_type not in timed or not 0 < args.test_share < 1:
+        if edge_type is None or edge_type not in timed or not 0 < args.test_share < 1:
             raise ValueError("This job needs edges with times, and a --test-share between 0 and 1")
         key, (src, dst) = edge_type.key, schema.ends(edge_type.key)
         time = graph.column((key, next(n for n in schema.times.attrs if n in edge_type.columns)))

@@ -42,13 +42,13 @@ def work(config: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
 def main() -> None:
     args = harness.options(
         __doc__,
-        epochs=20,
+        epochs=40,
         batch_size=256,
         fanouts=[15, 10],
-        hidden=64,
+        hidden=128,
         dropout=0.5,
-        learning_rate=0.01,
-        weight_decay=5e-4,
+        learning_rate=0.005,
+        weight_decay=0.01,
     ).parse_args()
     with harness.served(args.graph, generate.communities) as graph:
         if graph.schema.heterogeneous:

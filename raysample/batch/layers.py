@@ -88,7 +88,7 @@ def layers(batch: Any) -> list[Layer]:
     found = []
     for hops in range(len(next(iter(nodes.values()))) - 1, 0, -1):
         slices = {key: slice(0, sum(own[:hops])) for key, own in counts.items()}
-        parts = (
+        parts: tuple[Any, ...] = (
             {key: sum(own[: hops + 1]) for key, own in nodes.items()},
             {key: sum(own[:hops]) for key, own in nodes.items()},
             {key: edge_index[:, slices[key]] for key, edge_index in edges.items()},

@@ -65,6 +65,7 @@ def _trim_edges(
             sizes = zip(kept.sparse_size(), (src, dst))
             kept.sparse_resize_(*(n and _kept(n, own, layer) for n, own in sizes))
         return kept
+    values: Any
     if isinstance(adjacency, SparseTensor):
         ptr, col, values = adjacency.csr()
     elif isinstance(adjacency, Tensor) and adjacency.layout == torch.sparse_csr:
@@ -74,10 +75,10 @@ def _trim_edges(
     size = _kept(adjacency.size(0), dst, layer), _kept(adjacency.size(1), src, layer)
     count = int(ptr[_kept(size[0], dst, layer + 1)])  # the new outermost hop has no in-edges
     ptr, col = ptr[: size[0] + 1].clamp(max=count), col[:count]
-    values = None if values is None else values[:count]
     if isinstance(adjacency, Tensor):
         shape = (*size, *values.shape[1:])
-        return torch.sparse_csr_tensor(ptr, col, values, shape, check_invariants=False)
+        return torch.sparse_csr_tensor(ptr, col, values[:count], shape, check_invariants=False)
+    values = None if values is None else values[:count]
     return SparseTensor(
         rowptr=ptr, col=col, value=values, sparse_sizes=size, is_sorted=True, trust_data=True
     )

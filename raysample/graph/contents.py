@@ -102,7 +102,7 @@ def _ends(store: Any) -> tuple[Any, Any]:
     if (adj_t := adjacency(store)) is None:
         return (), ()
     if isinstance(adj_t, SparseTensor):
-        return adj_t.coo()[1::-1]  # type: ignore[no-any-return]
+        return adj_t.coo()[1::-1]
     rows = torch.arange(adj_t.size(0), device=adj_t.device)
     return adj_t.col_indices(), rows.repeat_interleave(adj_t.crow_indices().diff())
 
@@ -124,7 +124,9 @@ def structure(data: Any) -> tuple[Schema, dict[str, tuple[Array, Array]]]:
     )
     for key in (end for edge_key in edges for end in edge_key[::2]):
         nodes.setdefault(key, None)
-    counts = {key: None if store is None else store.num_nodes for key, store in nodes.items()}
+    counts: dict[str, Any] = {
+        key: None if store is None else store.num_nodes for key, store in nodes.items()
+    }
     if not counts or None in counts.values():
         unknown = [key for key, count in counts.items() if count is None]
         raise ValueError(

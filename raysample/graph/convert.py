@@ -96,9 +96,9 @@ class Topology:
             for edge_type in schema.edge_types:
                 id_ = edge_type.id
                 ids = shares[id_].get(part, nothing) if shares else None
-                whole = (*self.ends[id_], self.keys.get(id_), self.weights.get(id_))
                 src, dst, own_time, weight = (
-                    a if a is None or ids is None else a.take(ids) for a in whole
+                    _share(whole, ids)
+                    for whole in (*self.ends[id_], self.keys.get(id_), self.weights.get(id_))
                 )
                 node_time = self.keys.get(schema.ends(edge_type.key)[0].id)
                 src_time = None if node_time is None else node_time.take(src)
@@ -109,6 +109,10 @@ class Topology:
                 arrays |= columns
                 tallies.append(tally)
             yield arrays, tallies
+
+
+def _share(whole: Array | None, ids: Array | None) -> Any:
+    return whole if whole is None or ids is None else whole.take(ids)
 
 
 def _times(

@@ -113,7 +113,8 @@ class EdgeRouter:
             return Routed(edges, attributes, backward)
         if not self.mirrored:
             return Routed(edges, attributes)
-        asymmetry = csc.hash_pairs(src, dst) - csc.hash_pairs(dst, src)
+        as_given, reversed_ = csc.hash_pairs(src, dst)
+        asymmetry = as_given - reversed_
         if chunk.loops:  # a loop is its own mirror
             keep = src != dst
             src, dst, found = src[keep], dst[keep], {k: v.filter(keep) for k, v in found.items()}

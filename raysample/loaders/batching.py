@@ -1,6 +1,8 @@
 """A `DataLoader`'s arguments as a schedule."""
 
 import random as python_random
+from collections.abc import Sized
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,6 +13,7 @@ from raysample.batch.tensors import as_numbers
 from raysample.kernels import random
 from raysample.kernels.ragged import Ragged
 from raysample.sampling.progress import checked_count
+from raysample.sampling.schedule import Schedule
 from raysample.store.edges import checked_ids
 
 # They tune worker processes, which a loader does not have, or PyG overrides them too.
@@ -25,10 +28,71 @@ def ordering(arguments: dict[str, Any], loader: str) -> dict[str, Any]:
     """Those of a `DataLoader`'s arguments that say which inputs make a batch."""
     if unknown := [name for name in arguments if name not in _WITHOUT_EFFECT + _ORDERING]:
         raise TypeError(f"{loader} got an unexpected keyword argument {unknown[0]!r}")
-    kept = {name: arguments[name] for name in _ORDERING if name in arguments}
-    if kept.get("batch_size") is not None:
+    kept = {name: arguments[name] for name in _ORDERING if arguments.get(name) is not None}
+    if "batch_size" in kept:
         kept["batch_size"] = checked_count(kept["batch_size"], "batch_size", 1)
+    elif "batch_size" in arguments and "sampler" in kept:  # whose items are then whole batches
+        kept["batch_sampler"] = kept.pop("sampler")
     return kept
+
+
+@dataclass(frozen=True)
+class Batching:
+    size: int  # inputs
+    batch_size: int | None  # None: the sampler gives whole batches
+    shuffle: bool
+    drop_last: bool
+    sampler: Any  # the user's, if any
+    rank: int = 0
+    ranks: int = 1
+
+    @property
+    def _distributed(self) -> Any:
+        """The user's sampler, if it already gives each rank its own share."""
+        nested = self.sampler, getattr(self.sampler, "sampler", None)
+        return next((own for own in nested if isinstance(own, DistributedSampler)), None)
+
+    def __len__(self) -> int:
+        count = self.size if self.sampler is None else len(self.sampler)
+        stride = (self.batch_size or 1) * (self.ranks if self._distributed is None else 1)
+        return count // stride if self.drop_last else -(-count // stride)
+
+    @property
+    def typical_size(self) -> int:
+        is_counted = isinstance(self.sampler, Sized) and len(self.sampler)
+        return self.batch_size or (-(-self.size // len(self.sampler)) if is_counted else 1)
+
+    def schedule(self, seed: int, epochs: range) -> Schedule:
+        """A user's sampler is read for these epochs."""
+        listed = () if self.sampler is None else epochs
+        orders = {epoch: self._listed_order(seed, epoch) for epoch in listed}
+        share = seed, self.rank, self.ranks
+        if self._distributed is not None:
+            share = random.make_key(seed, self._distributed.rank), 0, 1
+        return Schedule(self.size, self.batch_size, self.shuffle, self.drop_last, *share, orders)
+
+    def arguments(self) -> dict[str, tuple[Any, ...]]:
+        named = {name: (getattr(self, name),) for name in ("batch_size", "shuffle", "drop_last")}
+        return named | {"sampler": (type(self.sampler).__name__,)}
+
+    def _listed_order(self, seed: int, epoch: int) -> Ragged:
+        """The global generators are seeded for the sampler, and then restored, so that the order
+        is the same after a restart and on every rank."""
+        key = random.make_key(seed, epoch, "sampler") % 2**32
+        states = python_random.getstate(), np.random.get_state()
+        try:
+            with torch.random.fork_rng(devices=[]):
+                torch.default_generator.manual_seed(key)
+                python_random.seed(key)
+                np.random.seed(key)
+                listed = list(self.sampler)
+        finally:
+            python_random.setstate(states[0])
+            np.random.set_state(states[1])
+        rows = [
+            positions(r, self.size, "sampler") for r in ([listed] if self.batch_size else listed)
+        ]
+        return Ragged.of(rows) if rows else Ragged(np.empty(0, np.int64), np.zeros(1, np.int64))
 
 
 def positions(index: Any, size: int, name: str) -> np.ndarray:
@@ -36,29 +100,3 @@ def positions(index: Any, size: int, name: str) -> np.ndarray:
     if isinstance(index, list) and index and isinstance(index[0], torch.Tensor):
         index = torch.stack(index)
     return checked_ids(as_numbers(index), size, name).reshape(-1).astype(np.int64)
-
-
-def listed_order(sampler: Any, is_batched: bool, size: int, seed: int, epoch: int) -> Ragged:
-    """One epoch of a user's sampler. The global generators are seeded for it, and then restored,
-    so that the order is the same after a restart and on every rank."""
-    key = random.make_key(seed, epoch, "sampler") % 2**32
-    states = python_random.getstate(), np.random.get_state()
-    try:
-        with torch.random.fork_rng(devices=[]):
-            for set_seed in (
-                torch.default_generator.manual_seed,
-                python_random.seed,
-                np.random.seed,
-            ):
-                set_seed(key)
-            listed = list(sampler)
-    finally:
-        python_random.setstate(states[0])
-        np.random.set_state(states[1])
-    rows = [positions(row, size, "sampler") for row in (listed if is_batched else [listed])]
-    return Ragged.of(rows) if rows else Ragged(np.empty(0, np.int64), np.zeros(1, np.int64))
-
-
-def is_distributed(sampler: Any) -> bool:
-    """Whether the user's sampler already gives each rank its own share."""
-    return any(isinstance(s, DistributedSampler) for s in (sampler, getattr(sampler, "sampler", 0)))

@@ -7,7 +7,8 @@ from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
-Item, Result = TypeVar("Item"), TypeVar("Result")
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 _END: Any = object()
 _THREAD_NAME = "raysample"
@@ -30,7 +31,7 @@ def ahead(
     source = iter(items)
     reader, workers = (ThreadPoolExecutor(n, _THREAD_NAME) for n in (1, threads))
 
-    def work(item: Future[Item]) -> Result:
+    def work(item: Future[Item]) -> Any:
         return _END if item.result() is _END else function(item.result())
 
     def start() -> Future[Result]:

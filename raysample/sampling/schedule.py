@@ -33,7 +33,7 @@ class Schedule:
         if self.batch_size is None:
             ptr = self.orders[epoch].ptr
             firsts = np.arange(np.searchsorted(ptr, position), len(ptr) - 1, self.ranks)
-            done = np.searchsorted(ptr, position) // self.ranks
+            done = int(np.searchsorted(ptr, position)) // self.ranks
             start, stop, end = (
                 ptr.take(firsts + shift, mode="clip")
                 for shift in (self.rank, self.rank + 1, self.ranks)

@@ -4,7 +4,7 @@ It is filled once, with the rows that the machine's first loader is most likely 
 in Ray's object store, so all processes there share it, and it is freed with the last of them.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -51,6 +51,11 @@ class CachedRows(NamedTuple):
 class Cache:
     rows: dict[str, CachedRows] = field(default_factory=dict)  # by node type id
     keeper: Any = None  # holding it lets later processes find the cache
+
+    def serving(self, attributes: Attributes) -> Attributes:
+        """The same attributes, read through this cache."""
+        served: Any = attributes.partitions
+        return replace(attributes, partitions=served.with_cache(self)) if self.rows else attributes
 
 
 @ray.remote(num_cpus=0)

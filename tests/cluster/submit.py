@@ -30,10 +30,8 @@ def main(data, out):
         columns = {"x": "features", "y": "label", "split": "split"}
         files = {"edges": data / "cora/edges.csv", "nodes": data / "cora/nodes.parquet"}
         raysample.build_graph(store := s3.uri("cora"), **files, **columns, num_partitions=4)
-        (out / "trained").write_text(
-            submit("train_node.py", "--graph", f"'{store}'", "--workers", "2")
-        )
-        (out / "faults").write_text(submit("-m", "tests.cluster.faults", f"'{store}'"))
+        (out / "trained").write_text(submit("train_node.py", "--graph", store, "--workers", "2"))
+        (out / "faults").write_text(submit("-m", "tests.cluster.faults", store))
 
 
 if __name__ == "__main__":

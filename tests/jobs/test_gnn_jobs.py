@@ -62,7 +62,7 @@ def test_a_killed_run_ends_with_the_same_weights_and_embeds_exactly(cora, tmp_pa
     )
     assert frozen(unbroken) == frozen(broken)
 
-    data, model = raysample.open_graph(cora).to_pyg(), GraphSAGE(1433, 64, 2, 7)
+    data, model = raysample.open_graph(cora).to_pyg(), GraphSAGE(1433, 128, 2, 7)
     model.load_state_dict(broken["weights"])
     expected = model(data.x, data.edge_index)
     common = "embed.py", "--graph", cora, "--model", tmp_path / "broken", "--out"

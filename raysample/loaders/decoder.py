@@ -1,55 +1,18 @@
-"""A loader's mini-batches as rows of a Ray Data pipeline, and those rows as batches again."""
+"""A loader's Arrow rows as batches again."""
 
-import weakref
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from itertools import count
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
 from raysample.batch.assemble import Assembler
-from raysample.kernels.ragged import Ragged
 from raysample.loaders.delivery import Delivery
 from raysample.loaders.stats import Stats
-from raysample.pipeline import tickets
 from raysample.sampling import arrow
 from raysample.sampling.attributes import id_field
 from raysample.sampling.block import Block
-from raysample.sampling.tasks import Plan
 from raysample.store.edges import checked_ids
-
-if TYPE_CHECKING:
-    from raysample.pipeline.execution import Stage
-
-
-def pilot(plan: Plan, batch_size: int) -> Block:
-    """A typical mini-batch, which tells the rows' columns and size."""
-    size, task = plan.schedule.size, plan.task
-    chosen = np.linspace(0, size - 1, min(batch_size, size)).astype(np.int64)
-    inputs = Ragged(chosen, np.array([0, len(chosen)]))
-    return task.sample(np.zeros(1, np.int64), inputs, 0, task.partitions.schema.index_dtype)
-
-
-def stage(maker: arrow.RowMaker, example: Block) -> "Stage":
-    from raysample.pipeline.execution import Stage
-
-    table = maker.table(np.zeros((1, 5), np.int64), example)
-    return Stage(maker, table.schema, table.nbytes, not maker.plan.task.partitions.is_served)
-
-
-class Pipeline:
-    """A served graph's rows from some step on, epoch after epoch."""
-
-    def __init__(self, own: "Stage", plan: Plan, start: tuple[int, int], may_span: bool) -> None:
-        from raysample.pipeline.execution import Stream
-
-        schedule, (first, position) = plan.schedule, start
-        epochs = [first] if schedule.orders else count(first)  # a user's sampler is read in turn
-        steps = (schedule.steps(epoch, position * (epoch == first)) for epoch in epochs)
-        self.stream = Stream(own, tickets.cut(steps, own.row_bytes, may_span))
-        self.close = weakref.finalize(self, self.stream.close)
 
 
 @dataclass(frozen=True)
@@ -67,7 +30,7 @@ class Decoder:
         cls, assemblers: Callable[[int], Assembler], example: Block, transform: Any
     ) -> "Decoder":
         payloads = assemblers(0).payloads
-        schema, attribute_keys, limits = payloads[0].schema, {}, {}
+        schema, limits, attribute_keys = payloads[0].schema, {}, dict[str, tuple[str, str]]()
         views = sorted({id_.partition("@")[2] for id_, _ in example}, key=lambda v: (len(v), v))
         for payload, view in zip(payloads, views[-len(payloads) :]):
             for table in payload.attributes.tables:
