@@ -1,7 +1,7 @@
-"""Time raysample beside its peers, and print the tables.
+"""Time raysample beside its peers, and write the tables.
 
-python -m benchmarks                    # everything; rewrites docs/benchmarks.md and the chart
-python -m benchmarks loaders --only 128 # some parts, and of the loaders some cases
+python -m benchmarks              # everything
+python -m benchmarks hub views    # some parts; the others' last results stay
 """
 
 import argparse
@@ -11,6 +11,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+from functools import partial
 from typing import Any
 from unittest import mock
 
@@ -23,24 +24,18 @@ def _row(work: str, peer: str, peer_ms: float, ours_ms: float, target: float) ->
     return {"work": work, "peer": peer, "peer_ms": peer_ms, "ours_ms": ours_ms, "target": target}
 
 
-def loaders(found: dict[str, list[Any]], only: str) -> None:
-    chosen, peers, ours = cases.chosen(only), {}, {}
-    for graph in dict.fromkeys(case.graph for case in chosen):
-        graphs.store(graph)
-        print(f"Timing the loaders on '{graph}'", file=sys.stderr)
-        peers[graph] = run("pyg", "peers.pyg", graph, only)
-        ours |= run(None, "loaders", graph, only)
-    for case in chosen:
-        own = {"name": case.name, "peer": peers[case.graph][case.name], "ours": ours[case.name]}
+def loaders(graph: str, found: dict[str, list[Any]]) -> None:
+    graphs.store(graph)
+    peer, ours = run("pyg", "peers.pyg", graph, ""), run(None, "loaders", graph, "")
+    for case in cases.chosen("", graph):
+        own = {"name": case.name, "peer": peer[case.name], "ours": ours[case.name]}
         found["cells"].append(own | {"targets": case.targets})
-    for name, ms in run(None, "others", "convert").items() if not only else ():
+    for name, ms in run(None, "others", "convert").items() if graph == "large" else ():
         work = "Making a loader from a `Data`" + " with times" * (name != "x")
-        found["rows"].append(
-            _row(work, "PyG's conversion to CSC", peers["large"][f"convert {name}"], ms, 3)
-        )
+        found["rows"].append(_row(work, "PyG's conversion to CSC", peer[f"convert {name}"], ms, 3))
 
 
-def views(found: dict[str, list[Any]], _: str) -> None:
+def views(found: dict[str, list[Any]]) -> None:
     peers = run("dgl", "peers.dgl_views", graphs.folder_of("large"), VIEW_SHARE, *VIEW_BATCHES)
     for size, peer, ours in zip(VIEW_BATCHES, peers, run(None, "others", "views")):
         own = {
@@ -55,14 +50,14 @@ def views(found: dict[str, list[Any]], _: str) -> None:
     )
 
 
-def step(found: dict[str, list[Any]], _: str) -> None:
+def step(found: dict[str, list[Any]]) -> None:
     own = run(None, "others", "step")
     found["rows"].append(
         _row("Three-layer GraphSAGE step", "PyG `trim_to_layer`", own["peer"], own["ours"], 4)
     )
 
 
-def machines(found: dict[str, list[Any]], _: str) -> None:
+def machines(found: dict[str, list[Any]]) -> None:
     folder, own = graphs.folder_of("large"), run(None, "others", "remote")
     peers = {
         "DistDGL": (2, "dgl", "peers.distdgl", "--parts", graphs.FOLDER / "distdgl"),
@@ -79,7 +74,7 @@ def machines(found: dict[str, list[Any]], _: str) -> None:
     )
 
 
-def start(found: dict[str, list[Any]], _: str) -> None:
+def start(found: dict[str, list[Any]]) -> None:
     graphs.store("cora")
     code = "from time import time; start = time(); import raysample; print(time() - start)"
     imports = [float(subprocess.check_output([sys.executable, "-c", code])) for _ in range(3)]
@@ -92,36 +87,35 @@ def start(found: dict[str, list[Any]], _: str) -> None:
     ]
 
 
-def bess(found: dict[str, list[Any]], _: str) -> None:
+def bess(found: dict[str, list[Any]]) -> None:
     from benchmarks import bess
 
     found["rows"] += bess.rows()
 
 
-def build(found: dict[str, list[Any]], _: str) -> None:
+def build(found: dict[str, list[Any]]) -> None:
     from benchmarks import build
 
     found["rows"] += build.rows()
 
 
-PARTS = {part.__name__: part for part in (loaders, views, step, machines, start, build, bess)}
+PARTS: dict[str, Any] = {case.graph: partial(loaders, case.graph) for case in cases.CASES}
+PARTS |= {part.__name__: part for part in (views, step, machines, start, build, bess)}
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
-    )
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("parts", nargs="*", help=f"among {', '.join(PARTS)}")
-    parser.add_argument("--only", default="", help="a regular expression for the cases' names")
-    args = parser.parse_args()
     os.environ["RAY_ADDRESS"] = "local"  # the peers have only this machine too
-    found: dict[str, list[Any]] = {"cells": [], "rows": [], "limits": []}
-    for name in args.parts or PARTS:
-        PARTS[name](found, args.only)
-        (graphs.FOLDER / "results.json").write_text(json.dumps(found))
-    print(report.tables(found))
-    if not args.parts and not args.only:
-        report.publish(found)
+    files = {name: graphs.FOLDER / f"{name}.json" for name in PARTS}
+    for name in parser.parse_args().parts or PARTS:
+        found: dict[str, list[Any]] = {"cells": [], "rows": [], "limits": []}
+        PARTS[name](found)
+        files[name].write_text(json.dumps(found))
+        print(report.tables(found), flush=True)
+    if all(file.exists() for file in files.values()):
+        results = [json.loads(file.read_text()) for file in files.values()]
+        report.publish({kind: [row for own in results for row in own[kind]] for kind in found})
 
 
 if __name__ == "__main__":

@@ -24,7 +24,7 @@ def local_ray():
 
     from raysample.serving import cluster
 
-    cluster.connect(num_cpus=2)
+    cluster.connect(num_cpus=2, resources={"IPU": 1})
     yield
     ray.shutdown()
 

@@ -60,24 +60,22 @@ class Assembler(Protocol):
     def finish(self, assembled: Any) -> Any: ...
 
 
+def as_field(name: str, values: Any, column: Column | None = None) -> Any:
+    """One batch's row of a block as PyG holds it. A tensor shares the block's memory."""
+    if name in COUNTS or (column and column.dtype == ARROW):
+        return values.tolist()
+    if column:
+        return as_tensor(values, column)
+    return torch.from_numpy(values.reshape(2, -1) if name in _PAIRS else values)
+
+
 def split_fields(block: Block, columns: dict[tuple[str, str], Column]) -> list[Fields]:
-    """Each batch's tensors, which share the block's memory."""
     ids = dict.fromkeys(id_ for id_, _ in block)
     batches: list[Fields] = [{id_: {} for id_ in ids} for _ in range(num_batches(block))]
     for (id_, name), (values, ptr) in block.items():
-        bounds, column = pairwise(ptr.tolist()), columns.get((id_, name))
-        own: list[Any]
-        if name in COUNTS or (column and column.dtype == ARROW):
-            listed = values.tolist()
-            own = [listed[a:b] for a, b in bounds]
-        elif column:
-            own = [as_tensor(values[a:b], column) for a, b in bounds]
-        elif name in _PAIRS:
-            own = [torch.from_numpy(values[a:b].reshape(2, -1)) for a, b in bounds]
-        else:
-            own = [torch.from_numpy(values[a:b]) for a, b in bounds]
-        for fields, value in zip(batches, own):
-            fields[id_][name] = value
+        column = columns.get((id_, name))
+        for fields, (start, stop) in zip(batches, pairwise(ptr.tolist())):
+            fields[id_][name] = as_field(name, values[start:stop], column)
     return batches
 
 

@@ -6,12 +6,12 @@ import numpy as np
 import torch
 from torch_geometric.sampler import HeteroSamplerOutput, SamplerOutput
 
-from raysample.batch.assemble import SeedLayout, split_fields
+from raysample.batch.assemble import SeedLayout, as_field
 from raysample.batch.tensors import as_bits, as_numbers
 from raysample.kernels.ragged import Ragged
 from raysample.sampling.block import SEEDS, Block
 from raysample.store.edges import checked_ids
-from raysample.store.schema import Schema
+from raysample.store.schema import Column, Schema
 
 _NODE_FIELDS = {"node": "n_id", "batch": "batch", "num_sampled_nodes": "num_sampled_nodes"}
 _EDGE_FIELDS = {"edge": "e_id", "num_sampled_edges": "num_sampled_edges"}
@@ -28,21 +28,32 @@ def metadata_names(block: Block) -> tuple[str, ...]:
 
 
 def as_output(block: Block, schema: Schema, layout: SeedLayout) -> Any:
-    (fields,) = split_fields(block, {(SEEDS, name): c for name, c in layout.columns.items()})
-    metadata = tuple(fields[SEEDS].get(name) for name in metadata_names(block))
-    parts: dict[str, dict[Any, Any]] = {"row": {}, "col": {}}
-    for tables, names in ((schema.node_types, _NODE_FIELDS), (schema.edge_types, _EDGE_FIELDS)):
-        for part, name in names.items():
-            parts[part] = {table.key: fields[table.id].get(name) for table in tables}
-    for edge_type in schema.edge_types:
-        parts["row"][edge_type.key], parts["col"][edge_type.key] = fields[edge_type.id][
-            "edge_index"
-        ].unbind()
+    def get(id_: str, name: str, column: Column | None = None) -> Any:
+        own = block.get((id_, name))
+        return None if own is None else as_field(name, own.values, column)
+
+    def nodes(id_: str) -> dict[str, Any]:
+        return {part: get(id_, name) for part, name in _NODE_FIELDS.items()}
+
+    def edges(id_: str) -> dict[str, Any]:
+        ends = block[id_, "edge_index"].values
+        row, col = (
+            torch.from_numpy(own) for own in (ends[: len(ends) // 2], ends[len(ends) // 2 :])
+        )
+        return {"row": row, "col": col} | {
+            part: get(id_, name) for part, name in _EDGE_FIELDS.items()
+        }
+
+    metadata = tuple([get(SEEDS, name, layout.columns.get(name)) for name in metadata_names(block)])
     if not schema.heterogeneous:
-        return SamplerOutput(**{k: own.popitem()[1] for k, own in parts.items()}, metadata=metadata)
-    absent = {k: None for k, own in parts.items() if any(value is None for value in own.values())}
-    absent.pop("edge", None)  # PyG looks a type up in it
-    return HeteroSamplerOutput(**parts | absent, metadata=metadata)
+        own = nodes(schema.node_types[0].id) | edges(schema.edge_types[0].id)
+        return SamplerOutput(**own, metadata=metadata)
+    parts: dict[str, dict[Any, Any]] = {"node": {}, "row": {}, "col": {}, "edge": {}}
+    for table in schema.tables:
+        for part, value in (nodes if isinstance(table.key, str) else edges)(table.id).items():
+            if value is not None or part == "edge":
+                parts.setdefault(part, {})[table.key] = value
+    return HeteroSamplerOutput(**parts, metadata=metadata)
 
 
 def as_block(output: Any, schema: Schema, names: tuple[str, ...]) -> Block:

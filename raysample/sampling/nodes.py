@@ -12,8 +12,8 @@ from raysample.kernels.ragged import Ragged
 from raysample.kernels.relabel import relabel, relabel_trees
 from raysample.sampling.draws import Drawn
 
-# Up to this many nodes, or eight times a batch's, a table indexed by id beats hashing.
-_DIRECT_NODES = 1 << 22
+# A table indexed by id beats hashing while it fits the cache, or is not much larger than a batch's.
+_DIRECT_NODES, _DIRECT_FACTOR = 1 << 18, 64
 
 
 class Frontier(NamedTuple):
@@ -77,7 +77,7 @@ def _room(known: Ragged, ids: Ragged, grow: bool) -> Ragged:
 def number(known: Ragged, ids: Ragged, count: int, grow: bool = True) -> Ragged:
     """Turn `ids` into positions among `known` and the new nodes, which the result lists too."""
     nodes, ptr = _room(known, ids, grow)
-    direct = count <= max(_DIRECT_NODES, 8 * len(nodes) // len(ptr))
+    direct = count <= max(_DIRECT_NODES, _DIRECT_FACTOR * len(nodes) // len(ptr))
     size = count if direct else 12 * int((known.sizes + ids.sizes * grow).max()) + 32
     dtype = np.dtype(np.int32 if max(count, 2 * len(nodes)) < 2**31 else np.int64)
     idle = buffers.keep().tables[direct, dtype]

@@ -9,6 +9,7 @@ import shutil
 import site
 import sys
 import tempfile
+import threading
 import weakref
 from collections.abc import Iterator
 from pathlib import Path
@@ -19,6 +20,7 @@ import ray
 from ray._private import ray_constants, services, worker
 
 _LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
+_RAY_DATA_THREADS = ("iter_threaded", "ray-data-", "StreamingExecutor")
 _PRIVATE = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # or Ray turns 127.0.0.1 into the routable address
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -116,13 +118,16 @@ def _offline_home(folder: Path) -> dict[str, str]:
 @functools.cache
 def closed_with_ray() -> weakref.WeakSet[Any]:
     """Objects to `close` before Ray shuts down, which has no hook for it. A Ray Data thread that
-    outlived it would start a new Ray, with its defaults."""
+    outlived it would end the process, or start a new Ray with its defaults."""
     members: weakref.WeakSet[Any] = weakref.WeakSet()
     disconnect = worker.disconnect
 
     def close_and_disconnect(*args: Any, **kwargs: Any) -> None:
         for member in list(members):
             member.close()
+        for thread in threading.enumerate():
+            if thread.name.startswith(_RAY_DATA_THREADS):
+                thread.join(timeout=2)
         disconnect(*args, **kwargs)
 
     worker.disconnect = close_and_disconnect

@@ -17,7 +17,6 @@ from tests.bess.samplers import partitioned, plain, sampler
 from tests.ipu import host
 
 pytestmark = pytest.mark.usefixtures("local_ray")
-HEAD = "node:__internal_head__"  # the tests' Ray has no IPU; the job's test starts one that has
 
 
 def large_steps():
@@ -34,7 +33,7 @@ def feed_process(feed):
 @pytest.mark.parametrize("workers", [0, 2])
 def test_python_38_gets_the_samplers_steps(path, tmp_path, workers):
     own = sampler(hrt_freq_weighting=True, return_triple_idx=True)
-    with start_feed(own, path, resource=HEAD) as feed:
+    with start_feed(own, path) as feed:
         received = host.train(path, tmp_path, epochs=3, workers=workers)
         feed.wait(10)
         assert "libtorch" not in " ".join(m.path for m in feed_process(feed).memory_maps())
@@ -46,7 +45,7 @@ def test_resuming_and_leaving_epochs(path):
     epochs = [plain(own.steps(shard=slice(1, 3))) for _ in range(4)]
     own.set_epoch(0)
     list(islice(own, own.steps_per_epoch))  # a state at the very end of an epoch
-    with start_feed(own, path, shard=slice(1, 3), resource=HEAD) as feed, Receiver(path) as steps:
+    with start_feed(own, path, shard=slice(1, 3)) as feed, Receiver(path) as steps:
         assert len(steps) == own.steps_per_epoch
         left_open = iter(steps)
         assert plain([next(left_open)]) == epochs[1][:1]
@@ -75,7 +74,7 @@ def test_a_slow_reader_holds_the_feed_back(path, tmp_path):
             return super().sample_triples(idx)
 
     own = sampler(Logged, negatives=large_steps().negative_sampler)
-    with start_feed(own, path, resource=HEAD), Receiver(path) as steps:
+    with start_feed(own, path), Receiver(path) as steps:
         epoch = iter(steps)
         next(epoch)
         time.sleep(1)
@@ -85,7 +84,7 @@ def test_a_slow_reader_holds_the_feed_back(path, tmp_path):
 
 def test_a_frozen_or_dead_feed_is_an_error_and_can_be_replaced(path):
     own = large_steps()
-    with start_feed(own, path, resource=HEAD) as feed, Receiver(path) as steps:
+    with start_feed(own, path) as feed, Receiver(path) as steps:
         process, epoch = feed_process(feed), iter(steps)
         next(epoch)
         process.suspend()
@@ -96,7 +95,7 @@ def test_a_frozen_or_dead_feed_is_an_error_and_can_be_replaced(path):
             list(epoch)
         with pytest.raises(ConnectionError, match="has ended"):
             feed.wait(30)
-    with start_feed(own, path, resource=HEAD), Receiver(path) as steps:
+    with start_feed(own, path), Receiver(path) as steps:
         assert plain(steps) == plain(own)
 
 
@@ -111,7 +110,7 @@ def test_death_between_two_steps_is_not_a_short_epoch(path, tmp_path):
                 os.kill(os.getpid(), signal.SIGKILL)
             return super().sample_triples(idx)
 
-    with start_feed(sampler(Dying), path, resource=HEAD), Receiver(path) as steps:
+    with start_feed(sampler(Dying), path), Receiver(path) as steps:
         epoch = iter(steps)
         assert len(list(islice(epoch, 3))) == 3
         received.touch()
@@ -123,7 +122,7 @@ def test_the_feed_learns_how_each_trainer_ends(path):
     script = "import sys, time; from receiver import Receiver; r = Receiver(sys.argv[1]); "
     script += "print(flush=True); time.sleep(300)"
     env = os.environ | {"PYTHONPATH": os.path.dirname(receiver.__file__)}  # noqa: PTH120
-    with start_feed(sampler(), path, resource=HEAD) as feed:
+    with start_feed(sampler(), path) as feed:
         command = [sys.executable, "-B", "-c", script, path]
         with subprocess.Popen(command, env=env, stdout=subprocess.PIPE) as trainer:
             trainer.stdout.readline()
@@ -145,17 +144,17 @@ def test_a_source_that_fails_tells_both_sides(path):
         def sample_triples(self, idx):
             return super().sample_triples(idx) | {"extra": np.zeros(idx[0] + 1)}
 
-    with start_feed(sampler(Growing), path, resource=HEAD) as feed, Receiver(path) as steps:
+    with start_feed(sampler(Growing), path) as feed, Receiver(path) as steps:
         for side in (lambda: list(steps), feed.wait):
             with pytest.raises(ConnectionError, match=r"'extra' went from float64\[1\]"):
                 side()
 
 
 def test_the_socket_is_private_and_replaces_nothing(path):
-    with start_feed(sampler(), path, resource=HEAD):
+    with start_feed(sampler(), path):
         assert path.stat().st_mode & 0o777 == 0o600
         with pytest.raises(FileExistsError, match="in use"):
-            start_feed(sampler(), path, resource=HEAD)
+            start_feed(sampler(), path)
         with socket.socket(socket.AF_UNIX) as old_receiver:
             old_receiver.connect(str(path))
             old_receiver.sendall(b'{"protocol": 0}\n')
@@ -164,15 +163,15 @@ def test_the_socket_is_private_and_replaces_nothing(path):
         Receiver(path)
     path.write_text("mine")
     with pytest.raises(FileExistsError):
-        start_feed(sampler(), path, resource=HEAD)
+        start_feed(sampler(), path)
     assert path.read_text() == "mine"
 
 
 def test_bad_arguments(path):
-    with pytest.raises(RuntimeError, match="No node .* 'IPU'"):
-        start_feed(sampler(), path)
+    with pytest.raises(RuntimeError, match="No node .* 'TPU'"):
+        start_feed(sampler(), path, resource="TPU")
     with pytest.raises(ValueError, match="'host'.*'elsewhere'"):
-        start_feed(sampler(), path, resource=HEAD, host="elsewhere")
+        start_feed(sampler(), path, host="elsewhere")
     with pytest.raises(ValueError, match="'shard'"):
         start_feed(sampler(), path, shard=3)
     with pytest.raises(TypeError, match="'source'.*list"):

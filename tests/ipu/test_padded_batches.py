@@ -8,7 +8,6 @@ import raysample
 from raysample.ipu import Receiver, start_feed
 from tests.bess.samplers import plain
 from tests.ipu import host
-from tests.ipu.test_feed import HEAD
 
 pytestmark = pytest.mark.usefixtures("local_ray")
 
@@ -23,7 +22,7 @@ def test_python_38_gets_a_served_graphs_batches(path, tmp_path):
     options = {"batch_size": 16, "shuffle": True, "seed": 0, "pad": True}
     with raysample.serve_graph(tmp_path / "graph") as served:
         loader = raysample.NeighborLoader(served, [3, 2], **options)
-        with start_feed(loader, path, resource=HEAD):
+        with start_feed(loader, path):
             received = host.train(path, tmp_path, epochs=2)
     twin = raysample.NeighborLoader(raysample.open_graph(tmp_path / "graph"), [3, 2], **options)
     for epoch in received:
@@ -39,7 +38,7 @@ def test_typed_links_are_flattened(path):
     loader = raysample.LinkNeighborLoader(
         data, [2], edge_label_index=rates, neg_sampling="binary", batch_size=64, seed=0, pad=True
     )
-    with start_feed(loader, path, resource=HEAD), Receiver(path) as steps:
+    with start_feed(loader, path), Receiver(path) as steps:
         for item, batch in zip(steps, loader, strict=True):
             assert "title" not in item
             torch.testing.assert_close(item["item/x"], batch["item"].x)
@@ -50,4 +49,4 @@ def test_typed_links_are_flattened(path):
 
 def test_a_loader_without_padding_is_refused(path):
     with pytest.raises(ValueError, match="pad=True"):
-        start_feed(raysample.NeighborLoader(graph(), [2]), path, resource=HEAD)
+        start_feed(raysample.NeighborLoader(graph(), [2]), path)

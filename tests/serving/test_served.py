@@ -1,5 +1,7 @@
 import gc
 import pickle
+import subprocess
+import sys
 import threading
 import time
 
@@ -69,10 +71,8 @@ def test_a_broken_pass_or_a_dropped_loader_leaves_nothing_behind(tmp_path, small
     local.load_state_dict(state)
     assert same(loader, local)
     del loader, graph
-    gc.collect()  # for Ray Data's own cycles
-    assert soon(
-        lambda: ours(threading.enumerate()) == threads and not living_actors("PartitionActor")
-    )
+    assert soon(lambda: ours(threading.enumerate()) == threads)
+    assert soon(lambda: gc.collect() >= 0 and not living_actors("PartitionActor"))  # Ray's cycles
 
 
 def test_a_slow_trainer_causes_back_pressure_and_no_busy_loop(tmp_path, small_blocks):
@@ -125,3 +125,21 @@ def test_the_cache_holds_the_likeliest_rows_within_its_budget(tmp_path):
         stats = loaders[0].stats()
         assert stats["cache_hits"] == 100 and stats["cache_misses"] == 1900  # once for the block
         assert stats["bytes"] == {"local": 0, "cache": 2000, "remote": 38_000}
+
+
+SHUT_DOWN = """
+import sys, ray, raysample
+loader = raysample.NeighborLoader(raysample.serve_graph(sys.argv[1]), [2], batch_size=20)
+next(unfinished := iter(loader))
+list(loader)
+ray.shutdown()
+try:
+    list(loader)
+except RuntimeError as error:
+    print(error, ray.is_initialized())
+"""
+
+
+def test_ray_may_be_shut_down_under_running_pipelines(tmp_path):
+    command = [sys.executable, "-c", SHUT_DOWN, stored(plain_graph(), tmp_path, 1)]
+    assert subprocess.check_output(command).endswith(b"has been shut down False\n")
