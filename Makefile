@@ -9,7 +9,7 @@ demo: .venv/ready
 	$(BIN)/python jobs/train_node.py
 
 test: lint
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile --durations 15
 
 test-slow: .venv/ready
 	$(BIN)/python -m pytest -m slow

@@ -5,7 +5,6 @@ that uses times sees the graph as it is after its last event.
 """
 
 import argparse
-import json
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -139,7 +138,7 @@ def exact(embedder: Embedder, folders: dict[str, Path], scratch: Path, batch_siz
             )
 
 
-def main() -> None:
+def main() -> Any:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--graph", required=True)
     parser.add_argument("--model", required=True, type=Path)
@@ -168,8 +167,8 @@ def main() -> None:
                 if count:
                     sampled(embedder, key, folders[key], args.batch_size)
             result.replace(args.out)
-        print(json.dumps({"nodes": graph.num_nodes, "out": str(args.out)}))
+        return {"nodes": graph.num_nodes, "out": str(args.out)}
 
 
 if __name__ == "__main__":
-    main()
+    harness.finish(main())

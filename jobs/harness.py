@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+import ray
 import torch
 import torch.distributed as dist
 from ray import cloudpickle
@@ -62,14 +63,20 @@ def ship_modules() -> None:
             cloudpickle.register_pickle_by_value(module)
 
 
-def run(work: Callable[[Any], Any], config: dict[str, Any], args: argparse.Namespace) -> None:
-    """Run `work` on every worker, save the model that it returns, and print its figures."""
+def run(work: Callable[[Any], Any], config: dict[str, Any], args: argparse.Namespace) -> Any:
+    """Run `work` on every worker, save the model that it returns, and return its figures."""
     ship_modules()
     figures, model = train.fit(work, config | {"args": args}, args.workers, args.storage)
     if args.save:
         args.save.mkdir(parents=True, exist_ok=True)
         train.save_state(model, args.save / "model.npz")
-    print(json.dumps(figures), flush=True)
+    return figures
+
+
+def finish(figures: Any) -> None:
+    """End the job with one line of JSON, which no worker's log follows."""
+    ray.shutdown()
+    print(json.dumps(figures))
 
 
 def total(*values: Any) -> list[float]:

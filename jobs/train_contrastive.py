@@ -61,7 +61,7 @@ def work(config: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     return {"test_accuracy": accuracy} | speed, encoder.saved(args.fanouts)
 
 
-def main() -> None:
+def main() -> Any:
     args = harness.options(
         __doc__,
         epochs=20,
@@ -95,8 +95,8 @@ def main() -> None:
             features(graph.column("x", [0])).size(1),
             *[args.hidden] * len(args.fanouts),
         ]
-        harness.run(work, config, args)
+        return harness.run(work, config, args)
 
 
 if __name__ == "__main__":
-    main()
+    harness.finish(main())

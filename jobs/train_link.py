@@ -68,7 +68,7 @@ def work(config: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     return figures | speed, model.saved(args.fanouts)
 
 
-def main() -> None:
+def main() -> Any:
     parser = harness.options(
         __doc__,
         epochs=3,
@@ -116,8 +116,8 @@ def main() -> None:
                 graph.edge_index(key), time, split, (src.count, dst.count), src == dst
             ),
         }
-        harness.run(work, config | {"spec": spec, "edge_type": key}, args)
+        return harness.run(work, config | {"spec": spec, "edge_type": key}, args)
 
 
 if __name__ == "__main__":
-    main()
+    harness.finish(main())

@@ -39,7 +39,7 @@ def work(config: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     return {"test_accuracy": all_right / max(all_seen, 1)} | speed, model.saved(args.fanouts)
 
 
-def main() -> None:
+def main() -> Any:
     args = harness.options(
         __doc__,
         epochs=40,
@@ -61,8 +61,8 @@ def main() -> None:
             raise ValueError("'y' must hold a class from 0 on for each node in 'train_mask'")
         width = features(graph.column("x", [0])).size(1)
         sizes = [width, *[args.hidden] * (len(args.fanouts) - 1), int(labels.max()) + 1]
-        harness.run(work, {"train": train, "test": test, "sizes": sizes}, args)
+        return harness.run(work, {"train": train, "test": test, "sizes": sizes}, args)
 
 
 if __name__ == "__main__":
-    main()
+    harness.finish(main())

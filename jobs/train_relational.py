@@ -64,7 +64,7 @@ def read_labels(path: str) -> dict[str, Any]:
     return columns
 
 
-def main() -> None:
+def main() -> Any:
     parser = harness.options(
         __doc__,
         epochs=10,
@@ -125,8 +125,8 @@ def main() -> None:
             )
 
         loaders = {"train": loader(is_train, True), "test": loader(is_test, False)}
-        harness.run(work, loaders | {"labels": labels, "spec": spec}, args)
+        return harness.run(work, loaders | {"labels": labels, "spec": spec}, args)
 
 
 if __name__ == "__main__":
-    main()
+    harness.finish(main())

@@ -1,6 +1,7 @@
 """Fixtures for all tests: one local Ray, the public data sets, and Hypothesis's settings."""
 
 import os
+import secrets
 from pathlib import Path
 
 import pytest
@@ -9,6 +10,7 @@ from hypothesis import HealthCheck, settings
 from tests.needs import need
 
 os.environ["RAY_ADDRESS"] = "local"  # never the user's own cluster
+os.environ["RAY_AUTH_TOKEN"] = secrets.token_hex(32)  # or Ray would write one to the user's home
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 
 settings.register_profile(

@@ -17,6 +17,7 @@ from raysample.kernels.memory import (
 
 _STREAM_FROM = 8 << 20  # an output of this many bytes would not stay in the cache anyway
 _BYTES_AHEAD = 16384
+_ROW_START = 1024  # bytes of a row to prefetch; the processor follows a longer one by itself
 
 
 @inline
@@ -54,7 +55,7 @@ def gather(tables: Array, ids: Array, width: int, target: int) -> None:
     for i in range(len(ids)):
         if i + ahead < len(ids):
             start = _row_address(tables, ids[i + ahead], width)
-            for line in range(start & -LINE, start + min(width, _BYTES_AHEAD // 4), LINE):
+            for line in range(start & -LINE, start + min(width, _ROW_START), LINE):
                 prefetch_far(line)
         source = _row_address(tables, ids[i], width)
         if not streaming:

@@ -12,13 +12,15 @@ from raysample.sampling.block import Block, num_batches, slice_block
 from raysample.sampling.prefetch import ahead
 from raysample.sampling.tasks import Plan
 
-# Small batches are made in groups that still fit the cache, which spreads Python's overhead.
-_GROUP_BYTES, _GROUP_BATCHES = 8 << 20, 64
+# Small batches are sampled, and then assembled, in groups, which spreads Python's overhead.
+_SAMPLE_BYTES, _ASSEMBLE_BYTES, _MOST_BATCHES = 8 << 20, 48 << 20, 64
 _FETCH_BYTES = 1 << 30  # of the batches whose remote rows are requested together
 
+_Piece = tuple[Assembler, Prepared, int, int]
 
-def _group_size(batch_bytes: float) -> int:
-    return int(min(max(_GROUP_BYTES // max(batch_bytes, 1), 1), _GROUP_BATCHES))
+
+def _fitting(room: int, batch_bytes: float) -> int:
+    return max(int(room // max(batch_bytes, 1)), 1)
 
 
 @dataclass
@@ -27,39 +29,46 @@ class Delivery:
 
     threads: int
     stats: Stats
-    batch_bytes: float = _GROUP_BYTES  # as last seen
+    sample_bytes: float = _SAMPLE_BYTES  # of a batch, as last seen
 
-    def _prepare(self, assembler: Assembler, block: Block) -> Prepared:
+    def _pieces(self, assembler: Assembler, block: Block) -> list[_Piece]:
         with self.stats.timing("fetch"):
             prepared = assembler.prepare(block)
         self.stats.count_rows(prepared.fetched)
-        return prepared
+        count = num_batches(block)
+        step = min(_fitting(_ASSEMBLE_BYTES, assembler.size(block) / count), _MOST_BATCHES)
+        return [(assembler, prepared, a, min(a + step, count)) for a in range(0, count, step)]
 
-    def _assemble(self, piece: tuple[Assembler, Prepared, int, int]) -> list[tuple[Assembler, Any]]:
-        assembler, *own = piece
-        with self.stats.timing("assemble"):
-            return [(assembler, batch) for batch in assembler.assemble(*own)]  # type: ignore[arg-type]
+    def _assembled(self, pieces: Generator[list[_Piece], None, None]) -> Generator[Any, None, None]:
+        def assemble(piece: _Piece) -> list[tuple[Assembler, Any]]:
+            assembler, prepared, start, stop = piece
+            with self.stats.timing("assemble"):
+                return [(assembler, batch) for batch in assembler.assemble(prepared, start, stop)]
+
+        return _flattened(ahead(assemble, _flattened(pieces), self.threads))
 
     def sampled(self, plan: Plan, steps: Array, assembler: Assembler) -> Generator[Any, None, None]:
         def groups() -> Iterator[Array]:
-            start, most = 0, -(-len(steps) // (2 * self.threads))
+            start, most = 0, min(-(-len(steps) // (2 * self.threads)), _MOST_BATCHES)
             while start < len(steps):
-                stop = start + min(_group_size(self.batch_bytes), most)
+                stop = start + min(_fitting(_SAMPLE_BYTES, self.sample_bytes), most)
                 yield steps[start:stop]
                 start = stop
 
-        def make(own: Array) -> list[tuple[Assembler, Any]]:
+        def sample(own: Array) -> list[_Piece]:
             with self.stats.timing("sample"):
                 block = plan.sample(own)
-            self.batch_bytes = assembler.size(block) / len(own)
-            return self._assemble((assembler, self._prepare(assembler, block), 0, len(own)))
+            pieces = self._pieces(assembler, block)
+            held = pieces[0][1].block  # which padding may have made much larger
+            self.sample_bytes = sum(column.values.nbytes for column in held.values()) / len(own)
+            return pieces
 
-        return _flattened(ahead(make, groups(), self.threads))
+        return self._assembled(ahead(sample, groups(), self.threads))
 
     def decoded(
         self, blocks: Iterable[tuple[int, Block]], assemblers: Callable[[int], Assembler]
     ) -> Generator[Any, None, None]:
-        def shares() -> Iterator[tuple[Assembler, Block, float]]:
+        def shares() -> Iterator[tuple[Assembler, Block]]:
             source = iter(blocks)
             while True:
                 with self.stats.timing("sample"):
@@ -67,25 +76,14 @@ class Delivery:
                 if not block:
                     return
                 assembler, count = assemblers(epoch), num_batches(block)
-                size = assembler.size(block) / count
-                step = max(int(_FETCH_BYTES // max(size, 1)), 1)
+                step = _fitting(_FETCH_BYTES, assembler.size(block) / count)
                 for start in range(0, count, step):
-                    yield assembler, slice_block(block, start, min(start + step, count)), size
+                    yield assembler, slice_block(block, start, min(start + step, count))
 
-        def prepare(
-            share: tuple[Assembler, Block, float],
-        ) -> list[tuple[Assembler, Prepared, int, int]]:
-            assembler, block, size = share
-            prepared, count, step = (
-                self._prepare(assembler, widened(block)),
-                num_batches(block),
-                _group_size(size),
-            )
-            return [(assembler, prepared, a, min(a + step, count)) for a in range(0, count, step)]
+        def prepare(share: tuple[Assembler, Block]) -> list[_Piece]:
+            return self._pieces(share[0], widened(share[1]))
 
-        return _flattened(
-            ahead(self._assemble, _flattened(ahead(prepare, shares(), 1)), self.threads)
-        )
+        return self._assembled(ahead(prepare, shares(), 1))
 
 
 def _flattened(groups: Generator[list[Any], None, None]) -> Generator[Any, None, None]:

@@ -17,7 +17,8 @@ from raysample.sampling.partitions import LocalPartitions, Partitions
 from raysample.store import times
 from raysample.store.schema import EdgeType
 
-_ROUNDS = (1, 3, 12, 48, 192)  # candidates that a slot draws in each
+_ROUNDS = (1, *(3 * 4**n for n in range(9)))  # candidates that a slot draws in each
+_SHORT_ROUND = 256  # a longer one must cost a slot far less than checking all its candidates
 _AT_ONCE = 1 << 20  # pairs checked in one call
 # A slot with more possible pairs than this keeps its last source, and lists only destinations.
 _MOST_PAIRS = 1 << 24
@@ -105,7 +106,10 @@ class _Search:
     def run(self) -> tuple[Array, Array, Array]:
         space, drawn = self.num_src * self.num_dst.astype(np.float64), 0
         for count in _ROUNDS:
-            slots = np.flatnonzero(~self.found & (space > drawn // 4))
+            if self.found.all():
+                break
+            least = drawn // 4 if count < _SHORT_ROUND else 16 * count
+            slots = np.flatnonzero(~self.found & (space > least))
             for start in range(0, len(slots), _AT_ONCE // count):
                 self._try(slots[start : start + _AT_ONCE // count], drawn, count)
             drawn += count

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import ray
 import ray.train.torch
@@ -61,6 +62,17 @@ def _most(resource: str) -> float:
     return float(max(ray.cluster_resources().get(resource, 0), growth.get(resource, 0)))
 
 
+def _without_dashboard_warnings() -> Any:
+    """A local Ray has no dashboard, of which one of Ray Train's actors warns every second."""
+    show = ray._private.worker.print_worker_logs
+
+    def show_others(logs: dict[str, Any], *args: Any, **kwargs: Any) -> None:
+        if logs.get("actor_name") != "PlacementGroupCleaner":
+            show(logs, *args, **kwargs)
+
+    return mock.patch.object(ray._private.worker, "print_worker_logs", show_others)
+
+
 def fit(
     train_fn: Callable[[Any], Any],
     config: Any,
@@ -89,6 +101,8 @@ def fit(
         return cloudpickle.dumps(train_fn(own_config))
 
     with contextlib.ExitStack() as stack:
+        if cluster.is_private():
+            stack.enter_context(_without_dashboard_warnings())
         if storage is None:
             storage = stack.enter_context(tempfile.TemporaryDirectory(prefix="raysample-"))
             if sum(node["Alive"] for node in ray.nodes()) > 1:

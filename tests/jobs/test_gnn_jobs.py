@@ -42,9 +42,9 @@ def embeddings(folder):
     return table["key"].to_pylist(), torch.tensor(np.stack(table["embedding"].to_numpy()))
 
 
-def test_a_killed_run_ends_with_the_same_weights_and_embeds_exactly(cora, tmp_path, capsys):
+def test_a_killed_run_ends_with_the_same_weights_and_embeds_exactly(cora, tmp_path):
     common = "train_node.py", "--graph", cora, "--epochs", 2, "--batch-size", 20
-    run_job(capsys, *common, "--save", tmp_path / "unbroken")
+    run_job(*common, "--save", tmp_path / "unbroken")
     threading.Thread(
         target=kill_a_trainer_after_checkpoints, args=[tmp_path / "run"], daemon=True
     ).start()
@@ -56,7 +56,7 @@ def test_a_killed_run_ends_with_the_same_weights_and_embeds_exactly(cora, tmp_pa
         "--checkpoint-seconds",
         0,
     )
-    assert run_job(capsys, *common, *options)["resumed_at"] != [0, 0]
+    assert run_job(*common, *options)["resumed_at"] != [0, 0]
     unbroken, broken = (
         load_state(tmp_path / name / "model.npz") for name in ("unbroken", "broken")
     )
@@ -66,8 +66,8 @@ def test_a_killed_run_ends_with_the_same_weights_and_embeds_exactly(cora, tmp_pa
     model.load_state_dict(broken["weights"])
     expected = model(data.x, data.edge_index)
     common = "embed.py", "--graph", cora, "--model", tmp_path / "broken", "--out"
-    run_job(capsys, *common, tmp_path / "exact", "--exact")
-    run_job(capsys, *common, tmp_path / "sampled")
+    run_job(*common, tmp_path / "exact", "--exact")
+    run_job(*common, tmp_path / "sampled")
     (keys, exact), (sampled_keys, sampled) = (
         embeddings(tmp_path / "exact"),
         embeddings(tmp_path / "sampled"),
@@ -80,13 +80,18 @@ def test_a_killed_run_ends_with_the_same_weights_and_embeds_exactly(cora, tmp_pa
 @pytest.mark.parametrize(
     ("job", "words"), [("train_node.py", "test_mask"), ("train_link.py", "needs edges with times")]
 )
-def test_an_unfit_graph_ends_a_job_with_one_line(job, words, tmp_path, capsys):
+def test_an_unfit_graph_ends_a_job_with_one_line(job, words, tmp_path):
     with pytest.raises(SystemExit, match=f"^Error: .*{words}"):
-        run_job(capsys, job, "--graph", stored(plain_graph(), tmp_path, 1))
+        run_job(job, "--graph", stored(plain_graph(), tmp_path, 1))
 
 
-def test_contrastive_training_on_cora(cora, capsys):
-    assert run_job(capsys, "train_contrastive.py", "--graph", cora)["test_accuracy"] >= 0.76
+def test_contrastive_training_on_its_generated_graph():
+    assert run_job("train_contrastive.py", "--epochs", 3)["test_accuracy"] > 0.8
+
+
+@pytest.mark.slow
+def test_contrastive_training_on_cora(cora):
+    assert run_job("train_contrastive.py", "--graph", cora)["test_accuracy"] >= 0.76
 
 
 @pytest.mark.slow
@@ -95,24 +100,23 @@ def test_contrastive_training_on_cora(cora, capsys):
     [
         ("train_link.py", "test_auc", 0.8),
         ("train_relational.py", "test_auroc", 0.8),
-        ("train_contrastive.py", "test_accuracy", 0.8),
     ],
 )
-def test_a_job_learns_its_generated_graph(job, figure, least, capsys):
-    assert run_job(capsys, job)[figure] > least
+def test_a_job_learns_its_generated_graph(job, figure, least):
+    assert run_job(job)[figure] > least
 
 
 @pytest.mark.slow
-def test_links_among_messages(data_dir, tmp_path, capsys):
+def test_links_among_messages(data_dir, tmp_path):
     file = data_dir / "konect-ucsocial/out.opsahl-ucsocial"
     raysample.build_graph(tmp_path / "g", edges=file, time=4, undirected=True, num_partitions=2)
-    assert run_job(capsys, "train_link.py", "--graph", tmp_path / "g")["test_auc"] >= 0.75
+    assert run_job("train_link.py", "--graph", tmp_path / "g")["test_auc"] >= 0.75
 
 
-def test_nothing_can_be_learnt_from_random_edges(tmp_path, capsys):
+def test_nothing_can_be_learnt_from_random_edges(tmp_path):
     """There are so many nodes that new ones keep arriving."""
     torch.manual_seed(0)
     ends, time_ = torch.randint(8000, (2, 12_000)), torch.arange(12_000)
     data = Data(edge_index=torch.cat([ends, ends.flip(0)], 1), time=time_.repeat(2), num_nodes=8000)
-    found = run_job(capsys, "train_link.py", "--graph", stored(data, tmp_path, 2, time_attr="time"))
+    found = run_job("train_link.py", "--graph", stored(data, tmp_path, 2, time_attr="time"))
     assert 0.47 < found["test_auc"] < 0.53 and 0.47 < found["no_history_auc"] < 0.53
