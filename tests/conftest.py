@@ -11,6 +11,7 @@ from tests.needs import need
 
 os.environ["RAY_ADDRESS"] = "local"  # never the user's own cluster
 os.environ["RAY_AUTH_TOKEN"] = secrets.token_hex(32)  # or Ray would write one to the user's home
+os.environ["RAY_ENABLE_AUTO_CONNECT"] = "0"  # nor a Ray that starts by itself, with its defaults
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 
 settings.register_profile(

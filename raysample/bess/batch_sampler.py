@@ -10,8 +10,9 @@ import numpy as np
 
 from raysample.bess.steps import Shard, Step, StepMaker
 from raysample.kernels.jit import Array
+from raysample.sampling.checks import checked_count
 from raysample.sampling.prefetch import ahead, default_threads
-from raysample.sampling.progress import Progress, checked_count, digest
+from raysample.sampling.progress import Progress, digest
 from raysample.sampling.schedule import END, EPOCH, Schedule
 
 if TYPE_CHECKING:
@@ -162,10 +163,7 @@ class ShardedBatchSampler(StepMaker):
         from raysample.bess import rows
 
         self.check_shard(shard)
-        first = self._progress.upcoming()[0]
-        pinned = range(first, first + 1) if epochs is None else epochs
-        pinned = pinned if isinstance(pinned, range) else range(checked_count(pinned, "epochs"))
-        checked_count(min(pinned, default=0), "epochs")
+        pinned = self._progress.pinned(epochs)
         return rows.dataset(self, pinned, shuffle, shard, fresh_epochs=epochs is None)
 
     def iter_batches(

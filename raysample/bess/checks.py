@@ -1,6 +1,5 @@
 """Checks of users' arguments, whose errors name the argument and the value."""
 
-from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -8,12 +7,6 @@ import numpy as np
 from raysample.kernels.jit import Array
 
 MOST_IDS = 2**31  # batches hold int32
-
-
-def one_of(name: str, value: Any, allowed: Collection[str]) -> str:
-    if value not in allowed:
-        raise ValueError(f"'{name}' must be one of {list(allowed)}, not {value!r}")
-    return str(value)
 
 
 def ids(name: str, values: Any, bound: int, shape: tuple[int | None, ...] | None = None) -> Array:

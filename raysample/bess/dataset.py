@@ -11,7 +11,7 @@ import numpy as np
 from raysample.bess import checks
 from raysample.kernels.jit import Array
 from raysample.sampling import splits
-from raysample.sampling.progress import checked_count
+from raysample.sampling.checks import checked_count, one_of
 from raysample.store.location import Location, PathLike
 
 if TYPE_CHECKING:
@@ -58,7 +58,7 @@ class KGDataset:
     def _checked_candidates(self, name: str, parts: Any) -> dict[str, Array] | None:
         if parts is None:
             return None
-        sizes = {part: len(self.triples[checks.one_of(name, part, self.triples)]) for part in parts}
+        sizes = {part: len(self.triples[one_of(name, part, self.triples)]) for part in parts}
         return {
             part: checks.candidates(f"{name}[{part!r}]", parts[part], self.n_entity, size)
             for part, size in sizes.items()

@@ -8,7 +8,7 @@ from raysample.bess import checks
 from raysample.bess.draws import draw, generator
 from raysample.bess.sharding import Sharding
 from raysample.kernels.jit import Array
-from raysample.sampling.progress import checked_count
+from raysample.sampling.checks import checked_count, one_of
 
 
 class ShardedNegativeSampler(ABC):
@@ -37,7 +37,7 @@ class ShardedNegativeSampler(ABC):
 
     def _configure(self, corruption_scheme: str, seed: int) -> None:
         schemes = ("h", "t", "ht")
-        self.corruption_scheme = checks.one_of("corruption_scheme", corruption_scheme, schemes)
+        self.corruption_scheme = one_of("corruption_scheme", corruption_scheme, schemes)
         self.seed = checked_count(seed, "seed")
         self.rng = generator(self.seed, "negatives")
 

@@ -16,7 +16,7 @@ from raysample.bess.sharding import Sharding
 from raysample.bess.triple_set import DECIDING_ENDS, PartitionedTripleSet
 from raysample.kernels import buffers, triples
 from raysample.kernels.jit import Array
-from raysample.sampling.progress import checked_count
+from raysample.sampling.checks import checked_count, one_of
 
 Step: TypeAlias = dict[str, Array]  # every array starts with the axes (step, shard)
 Shard: TypeAlias = int | slice | None
@@ -83,7 +83,7 @@ class StepMaker(ABC):
                 f"not {type(triple_set).__name__}"
             )
         sharding = Sharding.of(triple_set.sharding)
-        mode = checks.one_of("partition_mode", triple_set.partition_mode, DECIDING_ENDS)
+        mode = one_of("partition_mode", triple_set.partition_mode, DECIDING_ENDS)
         self.n_shard, self.triple_partition_mode = sharding.n_shard, mode
         self.dummy = triple_set.dummy or "none"
         self.triples = np.ascontiguousarray(

@@ -11,6 +11,7 @@ from raysample.bess.dataset import HEAD, TAIL, KGDataset, end_types
 from raysample.bess.sharding import Sharding
 from raysample.kernels.jit import Array
 from raysample.kernels.ragged import offsets
+from raysample.sampling.checks import one_of
 
 DECIDING_ENDS = {"h_shard": (HEAD,), "t_shard": (TAIL,), "ht_shardpair": (HEAD, TAIL)}
 
@@ -41,13 +42,13 @@ class PartitionedTripleSet:
         add_inverse_triples: bool = False,
     ) -> "PartitionedTripleSet":
         """One part of a data set. An inverse triple is (tail, relation + n_relation_type, head)."""
-        triples = dataset.triples[checks.one_of("part", part, dataset.triples)]
+        triples = dataset.triples[one_of("part", part, dataset.triples)]
         heads, tails = ((own or {}).get(part) for own in (dataset.neg_heads, dataset.neg_tails))
         if add_inverse_triples:
             heads, tails = _with_inverse_candidates(heads, tails, len(triples))
             shift = np.array([0, dataset.n_relation_type, 0], triples.dtype)
             triples = np.concatenate([triples, triples[:, ::-1] + shift])
-        checks.one_of("partition_mode", partition_mode, DECIDING_ENDS)
+        one_of("partition_mode", partition_mode, DECIDING_ENDS)
         return cls._ordered(
             dataset, sharding, triples, heads, tails, partition_mode, "none", add_inverse_triples
         )
@@ -67,7 +68,7 @@ class PartitionedTripleSet:
 
         The candidates are `negative`, else the entities of `negative_type`, else all entities.
         """
-        asks_tail = checks.one_of("query_mode", query_mode, ("hr", "rt")) == "hr"
+        asks_tail = one_of("query_mode", query_mode, ("hr", "rt")) == "hr"
         queries = checks.ids("queries", queries, checks.MOST_IDS, (None, 2))
         checks.ids("queries", queries[:, 0 if asks_tail else 1], dataset.n_entity)
         # A model that was trained with inverse triples has twice the relations.
@@ -136,7 +137,7 @@ def _entity_range(dataset: KGDataset, entity_type: str | None) -> tuple[int, int
     if entity_type is None:
         return 0, dataset.n_entity
     firsts = dataset.type_offsets or {}
-    number = list(firsts).index(checks.one_of("negative_type", entity_type, firsts))
+    number = list(firsts).index(one_of("negative_type", entity_type, firsts))
     return firsts[entity_type], [*firsts.values(), dataset.n_entity][number + 1]
 
 

@@ -3,8 +3,8 @@
 from pyarrow import fs
 
 from raysample.graph.graph import Graph
+from raysample.sampling.checks import checked_count, one_of
 from raysample.sampling.partitions import KERNELS, LocalPartitions
-from raysample.sampling.progress import checked_count
 from raysample.store.location import Location, PathLike
 from raysample.store.manifest import Manifest, check_files, read_manifest
 
@@ -59,9 +59,7 @@ def stop_serving(name: str) -> None:
 
 
 def _checked(store: Location, kernel: str) -> Manifest:
-    if kernel not in KERNELS:
-        raise ValueError(f"'kernel' must be one of {KERNELS} (got {kernel!r})")
-    if kernel == "pyg-lib":
+    if one_of("kernel", kernel, KERNELS) == "pyg-lib":
         import raysample.sampling.pyg_lib  # noqa: F401 (says so if it is missing)
     manifest = read_manifest(store)
     for part, files in enumerate(manifest.partitions):

@@ -8,18 +8,11 @@ from torch_geometric.sampler import NumNeighbors
 
 from raysample.graph.convert import time_attrs
 from raysample.graph.graph import Graph
-from raysample.sampling.progress import checked_count
+from raysample.sampling.checks import checked_count
 from raysample.store.schema import Schema
 
 _MOST_HOPS = 1000
 _MOST_WITH_REPLACEMENT = 1 << 24
-
-
-def one_of(value: Any, allowed: tuple[str, ...], name: str) -> Any:
-    value = getattr(value, "value", value)  # PyG's enumerations
-    if value not in allowed:
-        raise ValueError(f"'{name}' must be one of {allowed} (got {value!r})")
-    return value
 
 
 def fanouts(

@@ -24,8 +24,9 @@ from raysample.loaders.delivery import Delivery
 from raysample.loaders.pipelines import Pipelines
 from raysample.loaders.sampler import checked_seed, draw_seed
 from raysample.loaders.stats import Stats
+from raysample.sampling.checks import checked_count
 from raysample.sampling.prefetch import default_threads
-from raysample.sampling.progress import Progress, checked_count, digest
+from raysample.sampling.progress import Progress, digest
 from raysample.sampling.schedule import END
 from raysample.sampling.tasks import Plan, Task
 
@@ -176,10 +177,7 @@ class Loader(DataLoader[Any]):
         """
         if epochs is None and self._batching.sampler is not None:
             raise ValueError("With a 'sampler' or 'batch_sampler', to_dataset needs 'epochs'")
-        first = self._progress.upcoming()[0]
-        pinned = range(first, first + 1) if epochs is None else epochs
-        pinned = pinned if isinstance(pinned, range) else range(checked_count(pinned, "epochs"))
-        checked_count(min(pinned, default=0), "epochs")
+        pinned = self._progress.pinned(epochs)
         attributes = self._attributes().attributes if features else None
         return self._pipelines.dataset(self._plan(pinned), pinned, attributes, epochs is None)
 

@@ -12,7 +12,7 @@ from torch.utils.data import DistributedSampler
 from raysample.batch.tensors import as_numbers
 from raysample.kernels import random
 from raysample.kernels.ragged import Ragged
-from raysample.sampling.progress import checked_count
+from raysample.sampling.checks import checked_count
 from raysample.sampling.schedule import Schedule
 from raysample.store.edges import checked_ids
 

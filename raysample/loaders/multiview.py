@@ -13,8 +13,8 @@ from raysample.graph.memory import as_graph
 from raysample.loaders import arguments, inputs
 from raysample.loaders.base import Loader
 from raysample.sampling import augmentation
+from raysample.sampling.checks import checked_count
 from raysample.sampling.hops import Options
-from raysample.sampling.progress import checked_count
 from raysample.sampling.views import Views, ViewTask
 
 _MOST_VIEWS = 64

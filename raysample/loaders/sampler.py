@@ -17,8 +17,8 @@ from raysample.kernels.ragged import Ragged
 from raysample.loaders import arguments, inputs, link_rules
 from raysample.loaders.outputs import as_output
 from raysample.sampling.candidates import Candidates
+from raysample.sampling.checks import checked_count, one_of
 from raysample.sampling.hops import Options
-from raysample.sampling.progress import checked_count
 from raysample.sampling.tasks import NodeTask, Task
 from raysample.store.times import checked_window
 
@@ -62,10 +62,7 @@ class NeighborSampler(BaseSampler):
         reverse_edge_type: Any = None,
         seed: int | None = None,
     ) -> None:
-        if (
-            arguments.one_of(sample_direction, ("forward", "backward"), "sample_direction")
-            != "forward"
-        ):
+        if one_of("sample_direction", sample_direction, ("forward", "backward")) != "forward":
             raise ValueError(
                 "'sample_direction' cannot be 'backward': edges are stored by destination. Flip "
                 "'edge_index', or add a reverse edge type."
@@ -75,7 +72,7 @@ class NeighborSampler(BaseSampler):
         self.time_attr, self.weight_attr = time_attr, weight_attr
         self.num_neighbors, self.replace, self._disjoint = num_neighbors, replace, disjoint
         self.subgraph_type = SubgraphType(
-            arguments.one_of(subgraph_type if directed else "induced", _SUBGRAPHS, "subgraph_type")
+            one_of("subgraph_type", subgraph_type if directed else "induced", _SUBGRAPHS)
         )
         self.temporal_strategy = temporal_strategy
         self.time_window, self.time_strict = time_window, time_strict
@@ -142,14 +139,12 @@ class NeighborSampler(BaseSampler):
             lacking["weights together with times"] = bool(temporal and self.weight_attr)
             for what in (what for what, is_asked in lacking.items() if is_asked):
                 raise ValueError(f"kernel='pyg-lib' cannot honour {what}")
-        strategy = arguments.one_of(
-            self.temporal_strategy, ("uniform", "last"), "temporal_strategy"
-        )
+        strategy = one_of("temporal_strategy", self.temporal_strategy, ("uniform", "last"))
         return Options(
             *arguments.fanouts(self.num_neighbors, schema, self.replace, "num_neighbors"),
             replace=bool(self.replace),
             disjoint=bool(self._disjoint or temporal),
-            subgraph=arguments.one_of(self.subgraph_type, _SUBGRAPHS, "subgraph_type"),
+            subgraph=one_of("subgraph_type", self.subgraph_type, _SUBGRAPHS),
             last=temporal and strategy == "last",
             weighted=self.weight_attr is not None,
             strict=frozenset(t.id for t in schema.edge_types if self.time_strict),

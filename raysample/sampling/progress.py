@@ -2,21 +2,14 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 import xxhash
 
+from raysample.sampling.checks import checked_count
+
 _VERSION = 1
-
-
-def checked_count(value: Any, name: str, least: int = 0) -> int:
-    if not isinstance(value, Integral) or isinstance(value, bool):
-        raise TypeError(f"'{name}' must be an integer (got {value!r})")
-    if int(value) < least:
-        raise ValueError(f"'{name}' must be at least {least} (got {value!r})")
-    return int(value)
 
 
 def digest(*values: Any) -> str:
@@ -39,6 +32,14 @@ class Progress:
     def upcoming(self) -> tuple[int, int]:
         """The epoch and position at which the next pass starts."""
         return (self.epoch + 1, 0) if self.begun else (self.epoch, self.position)
+
+    def pinned(self, epochs: int | range | None) -> range:
+        """The epochs of a dataset: a count from 0, a range, or the next one."""
+        if epochs is None:
+            return range(first := self.upcoming()[0], first + 1)
+        pinned = epochs if isinstance(epochs, range) else range(checked_count(epochs, "epochs"))
+        checked_count(min(pinned, default=0), "epochs")
+        return pinned
 
     def begin(self) -> tuple[int, int]:
         (self.epoch, self.position), self.begun = self.upcoming(), True

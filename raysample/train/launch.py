@@ -16,7 +16,7 @@ from ray import cloudpickle
 from ray.train import CheckpointConfig, FailureConfig, RunConfig, ScalingConfig
 from ray.train.torch import config as torch_backend
 
-from raysample.sampling.progress import checked_count
+from raysample.sampling.checks import checked_count
 from raysample.serving import cluster
 from raysample.train.checkpoint import NO_STORAGE
 
