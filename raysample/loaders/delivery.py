@@ -3,6 +3,7 @@
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 from raysample.batch.assemble import Assembler, Prepared, widened
@@ -36,8 +37,13 @@ class Delivery:
             prepared = assembler.prepare(block)
         self.stats.count_rows(prepared.fetched)
         count = num_batches(block)
-        step = min(_fitting(_ASSEMBLE_BYTES, assembler.size(block) / count), _MOST_BATCHES)
-        return [(assembler, prepared, a, min(a + step, count)) for a in range(0, count, step)]
+        most = min(_fitting(_ASSEMBLE_BYTES, assembler.size(block) / count), _MOST_BATCHES)
+        # Equal shares, as many for each thread, so that none idles at a short epoch's end.
+        shares = (
+            min(-(-count // (most * self.threads)) * self.threads, count) if count > most else 1
+        )
+        bounds = (count * share // shares for share in range(shares + 1))
+        return [(assembler, prepared, *own) for own in pairwise(bounds)]
 
     def _assembled(self, pieces: Generator[list[_Piece], None, None]) -> Generator[Any, None, None]:
         def assemble(piece: _Piece) -> list[tuple[Assembler, Any]]:
