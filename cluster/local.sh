@@ -45,7 +45,8 @@ RAY_AUTH_TOKEN=$(od -An -N32 -tx1 /dev/urandom | tr -d ' \n')
 export RAY_AUTH_MODE=token RAY_AUTH_TOKEN RAY_USAGE_STATS_ENABLED=0 AWS_EC2_METADATA_DISABLED=true
 unset RAY_ADDRESS RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER
 ip link set lo up
-ip link add bridge0 type bridge
+# Without an address of its own, a bridge takes a port's, and changes it when that node is lost.
+ip link add bridge0 address 02:00:00:00:00:01 type bridge
 ip address add 10.77.0.254/24 dev bridge0
 ip link set bridge0 up
 

@@ -3,6 +3,7 @@
 import shutil
 import tempfile
 import threading
+import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -12,6 +13,8 @@ from raysample.sampling.partitions import LocalPartitions
 from raysample.store.location import Location
 from raysample.store.manifest import Manifest, StoreError
 from raysample.store.partition import fetch_partition
+
+_FETCH_SECONDS = 60
 
 
 class Home(NamedTuple):
@@ -38,15 +41,23 @@ class PartitionActor:
         """Loading waits for the first call, whose caller then sees why it failed."""
         with self._lock:
             if self._local is None:
-                try:
-                    fetch_partition(self._store, self._manifest, self._index, self._folder)
-                except OSError as error:
-                    message = f"Partition {self._index} of '{self._store}' cannot be read: {error}"
-                    raise StoreError(message) from None
+                self._fetch()
                 self._local = LocalPartitions.open(
                     self._folder, self._manifest, [self._index], self._kernel
                 )
             return self._local
+
+    def _fetch(self) -> None:
+        """A missing file is an error at once, but a network may be back soon."""
+        deadline = time.monotonic() + _FETCH_SECONDS
+        while True:
+            try:
+                return fetch_partition(self._store, self._manifest, self._index, self._folder)
+            except OSError as error:
+                if time.monotonic() > deadline:
+                    message = f"Partition {self._index} of '{self._store}' cannot be read: {error}"
+                    raise StoreError(message) from None
+            time.sleep(2)
 
     def home(self) -> Home:
         self._loaded()

@@ -23,7 +23,6 @@ _LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
 _RAY_DATA_THREADS = ("iter_threaded", "ray-data-", "StreamingExecutor")
 _PRIVATE = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # or Ray turns 127.0.0.1 into the routable address
-    "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",  # one process less, for what only clouds do
     "GLOO_SOCKET_IFNAME": _LOOPBACK,
     "NCCL_SOCKET_IFNAME": _LOOPBACK,
@@ -104,6 +103,7 @@ def _environment(values: dict[str, str]) -> Iterator[None]:
 @contextlib.contextmanager
 def _private() -> Iterator[None]:
     """Ray reads its settings when it is imported, and its processes inherit the environment."""
+    os.environ["RAY_USAGE_STATS_ENABLED"] = "0"  # lasts, or Ray Data would query a Prometheus port
     with _environment(_PRIVATE), mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False):
         yield
 

@@ -29,7 +29,9 @@ def cora(data_dir, tmp_path):
 
 
 def kill_a_trainer_after_checkpoints(storage):
-    while len(list(storage.glob("*/checkpoint_*/rank-0.npz"))) < 2:
+    """Ray Train notes a checkpoint in this file some time after the worker has written it."""
+    noted = storage / "checkpoints/checkpoint_manager_snapshot.json"
+    while not (noted.exists() and "checkpoint_dir_name" in noted.read_text()):
         time.sleep(0.02)
     children = psutil.Process().children(recursive=True)
     os.kill(

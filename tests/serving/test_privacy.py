@@ -66,3 +66,10 @@ def test_the_demo_keeps_to_this_machine(tmp_path):
     result = json.loads(lines[-1])
     assert result["test_accuracy"] > 0.9 and result["batches_per_second"] > 0
     assert any("epoch" in line for line in lines[:-1])
+
+
+def test_ray_data_gathers_no_usage_figures(local_ray):
+    """It would ask for them at a Prometheus port."""
+    from ray.data._internal.usage.collector import usage_collection_disabled
+
+    assert usage_collection_disabled()
