@@ -8,6 +8,9 @@ from torch_geometric.transforms import RandomLinkSplit
 from jobs.generate import purchases
 
 data, key = purchases(), ("user", "buys", "item")
+pairs = data[key].edge_index.unique(dim=1)  # a repeat would leave a held-out link in the graph
+data[key].edge_index, data["rev_buys"].edge_index = pairs, pairs.flip(0)
+del data[key].time, data["rev_buys"].time
 for name in data.node_types:
     data[name].x = torch.eye(400)
 split = RandomLinkSplit(
@@ -35,7 +38,7 @@ optimizer, batches = (
     torch.optim.Adam(model.parameters(), 0.01),
     loader(train, neg_sampling_ratio=2.0, shuffle=True),
 )
-for _ in range(3):
+for _ in range(12):
     for batch in batches:
         optimizer.zero_grad()
         torch.nn.functional.binary_cross_entropy_with_logits(
