@@ -14,13 +14,13 @@ _INTERFACES = {
 _CHARTED = ("uniform", "disjoint", "weighted", "temporal", "links", "4 edge types", "two views")
 
 
-def _ms(value: float) -> str:
+def _rounded(value: float) -> str:
     return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
 
 def _versus(ours: float, peer: float, target: float | None) -> str:
     verdict = f", {'meets' if peer / ours >= target else 'misses'} {target:g}x" if target else ""
-    return f"{_ms(ours)} (**{peer / ours:.1f}x**{verdict})"
+    return f"{_rounded(ours)} (**{peer / ours:.1f}x**{verdict})"
 
 
 def _table(*rows: list[str]) -> str:
@@ -31,7 +31,7 @@ def _table(*rows: list[str]) -> str:
 def _cell_row(cell: dict[str, Any]) -> list[str]:
     peer, ours = cell["peer"], cell["ours"]
     sizes = [
-        f"{own['nodes'] / 1e3:.3g}, {own['edges'] / 1e3:.3g}"
+        f"{_rounded(own['nodes'] / 1e3)} + {_rounded(own['edges'] / 1e3)}"
         for own in (ours["process"], peer["loader"])
     ]
     found = {
@@ -42,7 +42,7 @@ def _cell_row(cell: dict[str, Any]) -> list[str]:
         )
         for key, own in ours.items()
     }
-    peers = [_ms(peer[key]["ms"]) if key in peer else "" for key in ("sampler", "loader")]
+    peers = [_rounded(peer[key]["ms"]) if key in peer else "" for key in ("sampler", "loader")]
     sampler, *loaders = (found.get(key, "") for key in _INTERFACES)
     return [cell["name"], " / ".join(sizes), peers[0], sampler, peers[1], *loaders]
 
@@ -51,7 +51,7 @@ def tables(found: dict[str, list[Any]]) -> str:
     sampler, *loaders = _INTERFACES.values()
     head = [
         "Case",
-        "Thousands of nodes, edges: ours / peer's",
+        "Thousands of nodes + edges: ours / peer's",
         "Peer's sampler",
         sampler,
         "Peer's loader",
@@ -61,7 +61,7 @@ def tables(found: dict[str, list[Any]]) -> str:
         [
             own["work"],
             own["peer"],
-            _ms(own["peer_ms"]),
+            _rounded(own["peer_ms"]),
             _versus(own["ours_ms"], own["peer_ms"], own["target"]),
         ]
         for own in found["rows"]
