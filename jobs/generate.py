@@ -25,11 +25,13 @@ def communities(nodes: int = 4000, classes: int = 8) -> Data:
     )
 
 
-def purchases(users: int = 400, items: int = 400, events: int = 12000) -> HeteroData:
+def purchases(
+    users: int = 400, items: int = 400, events: int = 12000, kinds: int = 10
+) -> HeteroData:
     """Link prediction: over time, users mostly buy items of their own kind."""
     torch.manual_seed(0)
     user, time = torch.randint(users, (events,)), torch.arange(events)
-    item = _same_class(user % 10, items, 10, 0.9)
+    item = _same_class(user % kinds, items, kinds, 0.9)
     data = HeteroData()
     data["user"].num_nodes, data["item"].num_nodes = users, items
     data["user", "buys", "item"].update({"edge_index": torch.stack([user, item]), "time": time})

@@ -68,6 +68,10 @@ def work(config: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     return figures | speed, model.saved(args.fanouts)
 
 
+def generated() -> Any:
+    return generate.purchases(users=2000, items=400, events=50_000, kinds=5)
+
+
 def main() -> Any:
     parser = harness.options(
         __doc__,
@@ -85,7 +89,7 @@ def main() -> Any:
         "--edge-type", help="the relation to predict; by default the first with times"
     )
     args = parser.parse_args()
-    with harness.served(args.graph, generate.purchases, time_attr="time") as graph:
+    with harness.served(args.graph, generated, time_attr="time") as graph:
         schema = graph.schema
         timed = [own for own in schema.edge_types if own.own_time and own.count]
         edge_type = schema.edge_type(args.edge_type) if args.edge_type else next(iter(timed), None)
