@@ -20,10 +20,6 @@ from benchmarks.others import VIEW_BATCHES, VIEW_SHARE
 from benchmarks.timing import run
 
 
-def _row(work: str, peer: str, peer_ms: float, ours_ms: float, target: float) -> dict[str, Any]:
-    return {"work": work, "peer": peer, "peer_ms": peer_ms, "ours_ms": ours_ms, "target": target}
-
-
 def loaders(graph: str, found: dict[str, list[Any]]) -> None:
     graphs.store(graph)
     peer, ours = run("pyg", "peers.pyg", graph, ""), run(None, "loaders", graph, "")
@@ -32,7 +28,9 @@ def loaders(graph: str, found: dict[str, list[Any]]) -> None:
         found["cells"].append(own | {"targets": case.targets})
     for name, ms in run(None, "others", "convert").items() if graph == "large" else ():
         work = "Making a loader from a `Data`" + " with times" * (name != "x")
-        found["rows"].append(_row(work, "PyG's conversion to CSC", peer[f"convert {name}"], ms, 3))
+        found["rows"].append(
+            report.row(work, "PyG's conversion to CSC", peer[f"convert {name}"], ms, 3)
+        )
 
 
 def views(found: dict[str, list[Any]]) -> None:
@@ -53,7 +51,7 @@ def views(found: dict[str, list[Any]]) -> None:
 def step(found: dict[str, list[Any]]) -> None:
     own = run(None, "others", "step")
     found["rows"].append(
-        _row("Three-layer GraphSAGE step", "PyG `trim_to_layer`", own["peer"], own["ours"], 4)
+        report.row("Three-layer GraphSAGE step", "PyG `trim_to_layer`", own["peer"], own["ours"], 4)
     )
 
 
@@ -66,7 +64,7 @@ def machines(found: dict[str, list[Any]]) -> None:
     for peer, (target, *command) in peers.items():
         ms = run(*command, folder, "--batches", 10)["ms_per_batch"]
         found["rows"].append(
-            _row("Large batches, every read remote, no cache", peer, ms, own["ms"], target)
+            report.row("Large batches, every read remote, no cache", peer, ms, own["ms"], target)
         )
     excess = 100 * (own["remote_rows"] / own["best_rows"] - 1)
     found["limits"].append(

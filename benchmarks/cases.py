@@ -39,8 +39,9 @@ def _both(feature: str, options: dict[str, Any], target: float = 0) -> list[Case
     ]
 
 
+LARGE = Case("uniform", "large", 1024, (15, 10, 5), {}, {"sampler": 6, "process": 5, "ray": 3})
 CASES = [
-    Case("uniform", "large", 1024, (15, 10, 5), {}, {"sampler": 6, "process": 5, "ray": 3}),
+    LARGE,
     Case("uniform", "large", 128, (10, 5), {}, {"sampler": 4, "process": 2, "ray": 1.5}),
     *_both("replace", {"replace": True}),
     *_both("disjoint", {"disjoint": True}, 5),
@@ -55,7 +56,7 @@ CASES = [
     Case("links", "large", 128, (10, 5), {"neg_sampling": {"mode": "binary"}}),
     Case("4 edge types", "types4", 1024, (8, 5, 3), {}, {"sampler": 5}),
     Case("4 edge types", "types4", 128, (5, 3)),
-    Case("40 edge types", "types40", 1024, (2, 1, 1)),
+    Case("40 edge types", "types40", 1024, (2, 1, 1), {}, {"sampler": 5}),
     Case("40 edge types", "types40", 128, (1, 1)),
     Case("uniform", "cora", 128, (10, 5)),
     Case("uniform", "github", 1024, (15, 10, 5)),

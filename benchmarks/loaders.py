@@ -14,7 +14,7 @@ _RAY_SECONDS = 0.8  # a round must span several blocks
 _DATASET_BATCHES = 50_000
 
 
-def loader_of(graph: Any, case: cases.Case) -> Any:
+def loader_of(graph: Any, case: cases.Case, **more: Any) -> Any:
     kind = (
         raysample.LinkNeighborLoader if "neg_sampling" in case.options else raysample.NeighborLoader
     )
@@ -23,7 +23,7 @@ def loader_of(graph: Any, case: cases.Case) -> Any:
         "shuffle": True,
         "drop_last": True,
         "attrs": case.attrs,
-    }
+    } | more
     return kind(graph, list(case.fanouts), **options, **case.options, **inputs.seeds(case))
 
 

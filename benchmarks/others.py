@@ -6,19 +6,15 @@ import statistics
 import sys
 import time
 from collections.abc import Callable
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
-import torch
-from torch_geometric.nn import SAGEConv
-from torch_geometric.utils import trim_to_layer
 
 import raysample
-from benchmarks import cases, graphs, inputs, loaders
+from benchmarks import graphs, inputs, loaders, models
+from benchmarks.cases import LARGE
 
 VIEW_SHARE, VIEW_BATCHES = 0.2, (1024, 128)
-LARGE = cases.CASES[0]
 
 
 def _median_ms(work: Callable[[], Any], rounds: int = 3) -> float:
@@ -32,28 +28,13 @@ def _median_ms(work: Callable[[], Any], rounds: int = 3) -> float:
 
 
 def step() -> dict[str, float]:
-    """Forward and backward through three GraphSAGE layers, 256 wide, on one large batch."""
+    """A training step on one large batch."""
     batch = next(iter(loaders.loader_of(raysample.open_graph(graphs.store("large")), LARGE)))
-    convs = torch.nn.ModuleList(SAGEConv(*pair) for pair in pairwise([100, 256, 256, 47]))
-
-    def ours() -> None:
-        h = batch.x
-        for conv, layer in zip(convs, raysample.layers(batch)):
-            h = conv((h, h[: layer.num_dst]), layer.adj_t).relu()
-        h.sum().backward()
-
-    def peer() -> None:
-        h, edge_index, counts = (
-            batch.x,
-            batch.edge_index,
-            (batch.num_sampled_nodes, batch.num_sampled_edges),
-        )
-        for depth, conv in enumerate(convs):
-            h, edge_index, _ = trim_to_layer(depth, *counts, h, edge_index)
-            h = conv(h, edge_index).relu()
-        h[: batch.batch_size].sum().backward()
-
-    return {"ours": _median_ms(ours), "peer": _median_ms(peer)}
+    convs = models.sage()
+    return {
+        "ours": _median_ms(lambda: models.layered_step(convs, batch)),
+        "peer": _median_ms(lambda: models.trimmed_step(convs, batch)),
+    }
 
 
 def convert() -> dict[str, float]:

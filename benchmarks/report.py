@@ -14,6 +14,10 @@ _INTERFACES = {
 _CHARTED = ("uniform", "disjoint", "weighted", "temporal", "links", "4 edge types", "two views")
 
 
+def row(work: str, peer: str, peer_ms: float, ours_ms: float, target: float = 0) -> dict[str, Any]:
+    return {"work": work, "peer": peer, "peer_ms": peer_ms, "ours_ms": ours_ms, "target": target}
+
+
 def _rounded(value: float) -> str:
     return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
@@ -64,14 +68,14 @@ def tables(found: dict[str, list[Any]]) -> str:
             _rounded(own["peer_ms"]),
             _versus(own["ours_ms"], own["peer_ms"], own["target"]),
         ]
-        for own in found["rows"]
+        for own in found.get("rows", ())
     )
     limits = (
         [what, f"{value:.2g} {unit}", f"{'meets' if value <= most else 'misses'} {most:g} {unit}"]
-        for what, value, most, unit in found["limits"]
+        for what, value, most, unit in found.get("limits", ())
     )
     return (
-        _table(head, *map(_cell_row, found["cells"]))
+        _table(head, *map(_cell_row, found.get("cells", ())))
         + _table(["Work", "Peer", "Peer's time", "Ours"], *rows)
         + _table(["Quantity", "Measured", "Limit"], *limits)
     )
@@ -95,9 +99,9 @@ def _chart(cells: list[dict[str, Any]]) -> str:
         f'<text x="130" y="42" fill="{colours[0]}">■ in process</text>',
         f'<text x="240" y="42" fill="{colours[1]}">■ through actors and Ray Data</text>',
     ]
-    for row, (name, own) in enumerate(zip(_CHARTED, ratios)):
-        parts.append(f'<text x="122" y="{75 + 40 * row}" text-anchor="end">{name}</text>')
-        for y, ratio, colour in zip((55 + 40 * row, 71 + 40 * row), own, colours):
+    for line, (name, own) in enumerate(zip(_CHARTED, ratios)):
+        parts.append(f'<text x="122" y="{75 + 40 * line}" text-anchor="end">{name}</text>')
+        for y, ratio, colour in zip((55 + 40 * line, 71 + 40 * line), own, colours):
             parts.append(
                 f'<rect x="130" y="{y}" width="{ratio * scale:.0f}" height="14" fill="{colour}"/>'
             )
