@@ -1,5 +1,6 @@
 """Tensors as NumPy arrays and back, without a copy, also for dtypes that NumPy lacks."""
 
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -16,9 +17,14 @@ def dtype_name(dtype: Any) -> str:
     return str(dtype).removeprefix("torch.")
 
 
+@cache
+def _is_in_numpy(dtype: torch.dtype) -> bool:
+    return hasattr(np, dtype_name(dtype))
+
+
 def as_bits(tensor: Tensor) -> Array:
     """The tensor's memory. A dtype such as bfloat16 comes as integers of its size."""
-    if not hasattr(np, dtype_name(tensor.dtype)):
+    if not _is_in_numpy(tensor.dtype):
         tensor = tensor.detach().view(_BITS[tensor.element_size()])
     return tensor.numpy(force=True)
 
@@ -27,7 +33,7 @@ def as_numbers(values: Any) -> Array:
     """A user's ids, times or weights, from a tensor on any device or anything array-like."""
     if not isinstance(values, Tensor):
         return np.asarray(values)
-    return (values if hasattr(np, dtype_name(values.dtype)) else values.float()).numpy(force=True)
+    return (values if _is_in_numpy(values.dtype) else values.float()).numpy(force=True)
 
 
 def as_tensor(rows: Array, column: Column) -> Tensor:

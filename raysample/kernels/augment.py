@@ -48,9 +48,9 @@ def _drops_column(rules: Array, first: int, node: int) -> bool:
     return dropped
 
 
-@kernel
+@inline
 def empty_dropped_columns(rules: Array, nodes: Array, spans: Array) -> None:
-    for i in range(len(nodes)):
+    for i in range(len(spans)):
         if _drops_column(rules, 0, nodes[i]):
             spans[i, STOP] = spans[i, START]
 

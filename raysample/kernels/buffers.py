@@ -14,7 +14,7 @@ import numpy as np
 from raysample.kernels.jit import Array
 from raysample.kernels.memory import LINE
 
-_SMALL = 1 << 16  # the system's allocator reuses blocks below this size well
+_SMALL = 1 << 17  # the system's allocator reuses blocks below this size well
 _IDLE_PER_SIZE = 16
 
 
@@ -47,8 +47,8 @@ def keep() -> Pool:
 
 def empty(shape: int | tuple[int, ...], dtype: Any) -> Array:
     """Like `np.empty`. A large array comes from the pool and starts on a cache line."""
-    size = (math.prod(shape) if isinstance(shape, tuple) else int(shape)) * np.dtype(dtype).itemsize
-    if size < _SMALL:
+    count = math.prod(shape) if isinstance(shape, tuple) else int(shape)
+    if 8 * count < _SMALL or (size := count * np.dtype(dtype).itemsize) < _SMALL:
         return np.empty(shape, dtype)
     capacity = 1 << (size - 1).bit_length()  # pages past `size` cost nothing until written
     try:

@@ -1,5 +1,9 @@
-"""Choosing edges in columns. Both kernels write the edges' addresses to `picks`, and to `ptr`
-where each column's picks end. A fan-out of -1 takes every edge."""
+"""Choosing edges in columns. A fan-out of -1 takes every edge.
+
+Both kernels write the edges' addresses to `picks` and start loading them. `ptr` counts on from its
+first value to where each column's picks end. `taken` covers the longest column, and is all false
+before and after.
+"""
 
 import numpy as np
 
@@ -16,7 +20,7 @@ from raysample.kernels.columns import (
     search_in_step,
 )
 from raysample.kernels.jit import Array, inline, kernel
-from raysample.kernels.memory import LINE, address, load, prefetch
+from raysample.kernels.memory import LINE, address, load, prefetch, prefetch_far
 from raysample.kernels.pairs import is_hidden
 from raysample.kernels.random import below, fraction
 
@@ -25,7 +29,13 @@ _COLUMNS_AHEAD = 6
 _RESOLUTION = 2.0**-20
 
 
-@kernel
+@inline
+def _fetched(at: int) -> int:
+    prefetch_far(at)
+    return at
+
+
+@inline
 def choose_plain(
     table: Array,
     spans: Array,
@@ -34,13 +44,12 @@ def choose_plain(
     replace: bool,
     last: bool,
     stride: int,
-    longest: int,
+    taken: Array,
     picks: Array,
     ptr: Array,
 ) -> None:
     """Choose uniformly among all edges of each span. An edge takes `stride` bytes."""
-    taken = np.zeros(longest, np.bool_)
-    out = ptr[0] = 0
+    out = 0
     for i in range(len(spans)):
         size = spans[i, STOP] - spans[i, START]
         if last and fanout >= 0:
@@ -49,11 +58,11 @@ def choose_plain(
         key, chosen = keys[i], picks[out:]
         if fanout < 0 or size == 0 or (size <= fanout and not replace):
             for j in range(size):
-                chosen[j] = first + j * stride
+                chosen[j] = _fetched(first + j * stride)
             out += size
         elif replace:
             for j in range(fanout):
-                chosen[j] = first + below(key, j, size) * stride
+                chosen[j] = _fetched(first + below(key, j, size) * stride)
             out += fanout
         else:  # Floyd's algorithm
             for j in range(fanout):
@@ -64,9 +73,9 @@ def choose_plain(
                 chosen[j] = pick
             for j in range(fanout):
                 taken[np.uint64(chosen[j])] = False
-                chosen[j] = first + chosen[j] * stride
+                chosen[j] = _fetched(first + chosen[j] * stride)
             out += fanout
-        ptr[i + 1] = out
+        ptr[i + 1] = ptr[0] + out
 
 
 @inline
@@ -141,7 +150,7 @@ def choose_filtered(
     rules: Array,
     added_ptr: Array,
     added: Array,
-    longest: int,
+    taken: Array,
     picks: Array,
     ptr: Array,
 ) -> None:
@@ -153,13 +162,12 @@ def choose_filtered(
     `banned`) have one row for each span, or none. `added_ptr` (the offsets of the edges in `added`,
     which a view's `rules` add) is empty with weights and times.
     """
-    taken, pool = np.zeros(longest, np.bool_), np.empty(longest, np.int64)
-    tree = np.empty(2 * longest * weighted, np.float64)
+    pool, tree = np.empty(len(taken), np.int64), np.empty(2 * len(taken) * weighted, np.float64)
     room = max(min(fanout, len(picks)), 0)
     at, sizes, masses = np.empty(room, np.int64), np.empty(room, np.int64), np.empty(room)
     mass_bits = masses.view(np.int64)  # floats that are not negative sort like their bits
     stride = 2 * banned.itemsize
-    out = ptr[0] = 0
+    out = 0
     for i in range(len(spans)):
         if i + _COLUMNS_AHEAD < len(spans):
             part, start, stop = spans[i + _COLUMNS_AHEAD]
@@ -238,6 +246,6 @@ def choose_filtered(
         for j in range(rejection_count):
             taken[chosen[j] - start] = False
         for j in range(count):
-            chosen[j] = _record(chosen[j], column, stride)
+            chosen[j] = _fetched(_record(chosen[j], column, stride))
         out += count
-        ptr[i + 1] = out
+        ptr[i + 1] = ptr[0] + out

@@ -8,7 +8,7 @@ import numpy as np
 
 from raysample.kernels.book import place
 from raysample.kernels.jit import Array, inline, kernel
-from raysample.kernels.memory import AHEAD, load, prefetch
+from raysample.kernels.memory import AHEAD, load, prefetch, prefetch_far
 
 # The fields of a table. An array that does not exist has the address 0.
 COLPTR, EDGES, TIME, EARLIEST, WEIGHT, WEIGHT_SUM, HIDDEN, NUM_EDGES, FIELDS = range(9)
@@ -17,11 +17,11 @@ PART, START, STOP = range(3)
 _TILE = 64  # searches that advance in step
 
 
-@kernel
+@inline
 def locate(table: Array, nodes: Array, spans: Array) -> bool:
-    """Fill `spans` with whole columns. False means that the store is damaged."""
+    """Fill `spans` with the first nodes' columns. False means that the store is damaged."""
     size, sound = nodes.itemsize, True
-    for i in range(len(nodes)):
+    for i in range(len(spans)):
         if i + AHEAD < len(nodes):
             part, row = place(nodes[i + AHEAD], len(table))
             prefetch(table[part, COLPTR] + row * size)
@@ -72,27 +72,33 @@ def narrow(table: Array, spans: Array, times: Array, side: int) -> None:
             spans[entry[j], side] = (at[j] - table[spans[entry[j], PART], TIME]) >> 3
 
 
-@kernel
-def most_picks(spans: Array, fanout: int, replace: bool) -> tuple[int, int]:
-    """How many edges the spans can give in all, and the length of the longest."""
+@inline
+def most_picks(
+    table: Array, spans: Array, stride: int, added_ptr: Array, fanout: int, replace: bool
+) -> tuple[int, int]:
+    """How many edges the spans and any added ones can give in all, and the most in one column.
+
+    It also touches each column. Translating a far address takes as long as reading there, and
+    only in a loop as short as this one do many translations overlap.
+    """
     total = longest = 0
     for i in range(len(spans)):
+        prefetch_far(table[spans[i, PART], EDGES] + (spans[i, STOP] - 1) * stride)
         size = spans[i, STOP] - spans[i, START]
+        size += added_ptr[i + 1] - added_ptr[i] if len(added_ptr) else 0
         longest = max(longest, size)
         total += size if fanout < 0 else fanout * (size > 0) if replace else min(size, fanout)
     return total, longest
 
 
-@kernel
+@inline
 def read_edges(picks: Array, sources: Array, edge_ids: Array, num_sources: int) -> bool:
-    """Read the edges at the addresses `picks`. False means that the store is damaged."""
+    """Read the edges at the first addresses in `picks`. False means that the store is damaged."""
     largest = np.uint64(0)
-    for i in range(len(picks)):
-        if i + 2 * AHEAD < len(picks):
-            prefetch(picks[i + 2 * AHEAD])
+    for i in range(len(sources)):
         sources[i], edge_ids[i] = (
             load(picks[i], sources),
             load(picks[i] + sources.itemsize, sources),
         )
         largest = max(largest, np.uint64(np.int64(sources[i])))
-    return len(picks) == 0 or bool(largest < np.uint64(num_sources))
+    return len(sources) == 0 or bool(largest < np.uint64(num_sources))

@@ -14,6 +14,7 @@ from numba.core.compiler_lock import global_compiler_lock
 Array: TypeAlias = npt.NDArray[Any]
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+_OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True}  # wrappers take long to compile
 _SOURCES = hashlib.sha256(
     b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
 ).hexdigest()
@@ -29,7 +30,7 @@ class _Cache(FunctionCache):
 
 def kernel(function: Function) -> Function:
     """Compile `function` on first use. It runs without the GIL and checks no index."""
-    dispatcher = njit(nogil=True, error_model="numpy")(function)
+    dispatcher = njit(nogil=True, **_OPTIONS)(function)
     try:
         cache = dispatcher._cache = _Cache(function)
     except RuntimeError:  # neither the install nor the user's cache folder can be written
@@ -49,4 +50,5 @@ def kernel(function: Function) -> Function:
 
 def inline(function: Function) -> Function:
     """Compile a few lines that only kernels call, into their callers."""
-    return cast(Function, njit(error_model="numpy", forceinline=True, _nrt=False)(function))
+    options = _OPTIONS | {"forceinline": True, "_nrt": False, "no_cpython_wrapper": True}
+    return cast(Function, njit(**options)(function))

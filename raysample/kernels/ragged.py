@@ -1,6 +1,6 @@
 """Rows of different lengths in one array, which is how a group of mini-batches is held."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -31,6 +31,8 @@ class Ragged(NamedTuple):
         return self.values[self.ptr[i] : self.ptr[i + 1]]
 
     def rows(self, start: int, stop: int) -> "Ragged":
+        if stop - start + 1 == len(self.ptr):
+            return self
         ptr = self.ptr[start : stop + 1]
         return Ragged(self.values[ptr[0] : ptr[-1]], ptr - ptr[0])
 
@@ -53,6 +55,22 @@ def offsets(sizes: Sequence[int] | Array) -> Array:
     return ptr
 
 
+def stack(pieces: Sequence[Ragged]) -> Ragged:
+    """The rows of each piece in turn."""
+    if len(pieces) == 1:
+        return pieces[0]
+    sizes = np.concatenate([piece.sizes for piece in pieces])
+    return Ragged(np.concatenate([piece.values for piece in pieces]), offsets(sizes))
+
+
+def stack_named(pieces: Mapping[str, Ragged], names: Sequence[str]) -> Ragged:
+    """`stack` in the order of `names`, with as many empty rows for each piece that is missing."""
+    if len(pieces) < len(names):
+        like = next(iter(pieces.values()))
+        pieces = dict.fromkeys(names, Ragged(like.values[:0], like.ptr * 0)) | dict(pieces)
+    return stack([pieces[name] for name in names])
+
+
 def join(pieces: Sequence[Ragged], dtype: Any) -> Ragged:
     """Concatenate row by row: row `i` holds row `i` of each piece in turn."""
     ptr = pieces[0].ptr
@@ -71,6 +89,33 @@ def _append(values: Array, ptr: Array, out: Array, cursors: Array) -> None:
         for j in range(len(source)):
             target[j] = source[j]
         cursors[i] += len(source)
+
+
+@kernel
+def sizes_by_row(ptrs: Array) -> tuple[Array, Array]:
+    """From several ragged arrays' offsets, a ragged array that lists each row's sizes in turn."""
+    count, rows = len(ptrs), ptrs.shape[1] - 1
+    sizes, ptr = np.empty(rows * count, np.int64), np.zeros(rows + 1, np.int64)
+    for row in range(rows):
+        for i in range(count):
+            sizes[row * count + i] = ptrs[i, row + 1] - ptrs[i, row]
+        ptr[row + 1] = ptr[row] + count
+    return sizes, ptr
+
+
+@kernel
+def scatter_sizes(ptr: Array, rows: Array, out_ptr: Array) -> None:
+    """Put the size of row `i` where row `rows[i]` of another ragged array will end."""
+    for i in range(len(rows)):
+        out_ptr[np.uint64(rows[i] + 1)] = ptr[i + 1] - ptr[i]
+
+
+@kernel
+def add_up(ptr: Array) -> None:
+    """Turn such sizes into offsets."""
+    total = ptr[0] = 0
+    for i in range(1, len(ptr)):
+        total = ptr[i] = total + ptr[i]
 
 
 @kernel

@@ -1,39 +1,54 @@
-"""What the hop loop asks of the partitions for one edge type, and how they answer."""
+"""What the hop loop asks of the partitions for one hop, and how they answer."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from raysample.kernels import augment, book, buffers, choose, columns, pairs, ragged
+from raysample.kernels import augment, book, buffers, columns, hop, pairs, ragged
 from raysample.kernels.jit import Array
+from raysample.kernels.ragged import Ragged
 from raysample.store.manifest import StoreError
 from raysample.store.partition import Partition
 from raysample.store.schema import EdgeType
 
 _ARRAYS = ("colptr", "edges", "time", "earliest", "weight", "weight_sum", "hidden")  # as `columns`
-_NO_TIMES, _NO_SPANS = np.empty(0, np.int64), np.empty((0, 2), np.int64)
+NO_TIMES, _NO_SPANS = np.empty(0, np.int64), np.empty((0, 2), np.int64)
+_ROOMY_FANOUT = 64  # up to here, room for full fan-outs is cheaper than counting the edges first
+
+
+class Banned(NamedTuple):
+    """The sources from which each node of a frontier must draw no edge."""
+
+    types: Array  # bool [edge types]: which ones hide pairs
+    spans: Array  # int64 [n, 2]: each node's range of `sources`
+    sources: Array  # index, sorted within a range
 
 
 class Query(NamedTuple):
-    """Draw in-edges for each node of a frontier. Times are keys."""
+    """Draw in-edges for each of a frontier's `n` nodes. Times are keys, and may be empty."""
 
-    edge_type: str
-    fanout: int
-    nodes: Array  # index [n]
+    fanouts: Array  # int64 [edge types]
+    nodes: Ragged  # index, with equally many rows for each edge type
     keys: Array  # int64 [n]
-    replace: bool = False
-    last: bool = False
-    weighted: bool = False
-    latest: Array | None = None  # int64 [n]: the latest visible time
-    after: Array | None = None  # int64 [n]: only later times are visible
-    ban_spans: Array | None = None  # int64 [n, 2]: each node's range of `banned`
-    banned: Array | None = None  # index: sources, sorted within a range, whose edges are hidden
+    latest: Array  # int64 [n]: the latest visible time
+    after: Array  # int64 [n]: only later times are visible
+    replace: bool
+    last: bool
+    weighted: bool
+    banned: Banned | None
 
     def take(self, entries: Array) -> "Query":
-        names = ("nodes", "keys", "latest", "after", "ban_spans")
-        own = {name: getattr(self, name) for name in names}
-        return self._replace(**{k: v.take(entries, 0) for k, v in own.items() if v is not None})
+        """Some nodes, in ascending order."""
+        keys, latest, after = (own.take(entries) if len(own) else own for own in self[2:5])
+        nodes = Ragged(self.nodes.values.take(entries), entries.searchsorted(self.nodes.ptr))
+        banned = self.banned and self.banned._replace(spans=self.banned.spans.take(entries, 0))
+        return self._replace(nodes=nodes, keys=keys, latest=latest, after=after, banned=banned)
+
+    def entries(self) -> list[slice]:
+        """Each edge type's nodes."""
+        bounds = self.nodes.ptr[:: (len(self.nodes.ptr) - 1) // len(self.fanouts)].tolist()
+        return list(map(slice, bounds, bounds[1:]))
 
 
 class Drawn(NamedTuple):
@@ -45,107 +60,97 @@ class Drawn(NamedTuple):
 
 
 class Columns:
-    """The edges of one type in the partitions that this process has mapped."""
+    """The edges in the partitions that this process has mapped."""
 
-    def __init__(self, partitions: Sequence[Partition], edge_type: EdgeType) -> None:
-        schema = partitions[0].schema
-        self._partitions = partitions  # the table only borrows their memory
-        self._edge_type, self._num_sources = edge_type, schema.ends(edge_type.key)[0].count
-        self._no_bans = np.empty(0, schema.index_dtype)
-        self.table = np.zeros((partitions[0].parts, columns.FIELDS), np.int64)
-        for partition in partitions:
-            arrays = [partition.get(edge_type, name) for name in _ARRAYS]
-            addresses = [0 if array is None else array.ctypes.data for array in arrays]
-            self.table[partition.index] = *addresses, len(partition.arrays[f"{edge_type.id}/edges"])
-        self._rules, self._first = partitions[0].rules(edge_type), partitions[0]
-        self._in_view = len(self._rules) or partitions[0].get(edge_type, "hidden") is not None
-        self._has_two_times = partitions[0].get(edge_type, "earliest") is not None
-
-    def spans(self, nodes: Array, latest: Array | None, after: Array | None = None) -> Array:
-        """Each node's in-edges whose time is in (after, latest]."""
-        spans = buffers.empty((len(nodes), 3), np.int64)
-        self._require(columns.locate(self.table, nodes, spans))
-        if len(self._rules):
-            augment.empty_dropped_columns(self._rules, nodes, spans)
-        if latest is not None:
-            columns.narrow(self.table, spans, latest, columns.STOP)
-        if after is not None:
-            columns.narrow(self.table, spans, after, columns.START)
-        return spans
+    def __init__(self, partitions: Sequence[Partition]) -> None:
+        self._partitions = partitions  # the tables only borrow their memory
+        self._schema = schema = (first := partitions[0]).schema
+        self._tables = np.zeros((len(schema.edge_types), first.parts, columns.FIELDS), np.int64)
+        for table, edge_type in zip(self._tables, schema.edge_types):
+            for partition in partitions:
+                arrays = [partition.get(edge_type, name) for name in _ARRAYS]
+                addresses = [0 if array is None else array.ctypes.data for array in arrays]
+                table[partition.index] = *addresses, len(partition.arrays[f"{edge_type.id}/edges"])
+        self._rules, rules_ptr = Ragged.of([first.rules(t) for t in schema.edge_types])
+        num_sources = schema.node_counts[schema.end_numbers[:, 0]]
+        timed = [t.timed for t in schema.edge_types]
+        self._types = np.stack([num_sources, timed, rules_ptr[:-1], rules_ptr[1:]], 1)
+        self._has = {
+            name: np.array([first.get(t, name) is not None for t in schema.edge_types])
+            for name in ("earliest", "weight", "hidden")
+        }
+        self._in_view = self._has["hidden"] | (np.diff(rules_ptr) > 0)
+        self._is_view = self._in_view.any()
 
     def draw(self, query: Query) -> Drawn:
-        spans, dtype = self.spans(query.nodes, query.latest, query.after), self._no_bans.dtype
-        added, whole = self._first.added(self._edge_type, query.nodes), spans
-        if len(added.ptr):
-            whole = spans.copy()
-            whole[:, columns.STOP] += added.sizes
-        most, longest = columns.most_picks(whole, query.fanout, query.replace)
-        picks, ptr = buffers.empty(most, np.int64), buffers.empty(len(spans) + 1, np.int64)
-        common = self.table, spans, query.keys, query.fanout, query.replace, query.last
-        after = query.after if self._has_two_times else None
-        if self._in_view or query.weighted or query.banned is not None or after is not None:
-            choose.choose_filtered(
-                *common,
-                query.weighted,
-                _NO_TIMES if after is None else after,
-                _NO_SPANS if query.ban_spans is None else query.ban_spans,
-                self._no_bans if query.banned is None else query.banned,
-                self._rules,
-                added.ptr,
-                added.values,
-                longest,
-                picks,
-                ptr,
-            )
-        else:
-            choose.choose_plain(*common, 2 * dtype.itemsize, longest, picks, ptr)
-        total = int(ptr[-1])
-        sources, edge_ids = buffers.empty(total, dtype), buffers.empty(total, dtype)
-        self._require(columns.read_edges(picks[:total], sources, edge_ids, self._num_sources))
-        return Drawn(ptr, sources, edge_ids)
+        count, filters, fanouts = len(query.keys), self._filters(query), query.fanouts.tolist()
+        ptr = buffers.empty(count + 1, np.int64)
+        room = count * max(fanouts) if 0 <= min(fanouts) <= max(fanouts) <= _ROOMY_FANOUT else 0
+        while True:
+            edges = buffers.empty((2, room), self._schema.index_dtype)
+            total = hop.draw_edges(
+                self._tables, self._types, self._rules, query.fanouts, *query.nodes, query.keys,
+                query.latest, query.after, query.replace, query.last, filters, ptr, edges,
+            )  # fmt: skip
+            if total < 0:
+                raise _damage(self._schema.edge_types[~total])
+            if total <= room:
+                return Drawn(ptr, edges[0, :total], edges[1, :total])
+            room = total
 
-    def are_linked(self, src: Array, dst: Array, latest: Array | None) -> Array:
+    def _filters(self, query: Query) -> hop.Filters | None:
+        """None, if every edge in a node's span may be drawn, with equal chance."""
+        if not (self._is_view or query.weighted or query.banned or len(query.after)):
+            return None
+        ways = hop.FILTERED * (self._in_view | (query.banned.types if query.banned else False))
+        ways += hop.BY_WEIGHT * query.weighted * self._has["weight"]
+        ways += hop.BY_EARLIEST * bool(len(query.after)) * self._has["earliest"]
+        if not ways.any():
+            return None
+        nodes = query.nodes.values
+        bans = query.banned[1:] if query.banned else (_NO_SPANS, np.empty(0, nodes.dtype))
+        added = Ragged(np.empty((0, 2), nodes.dtype), NO_TIMES)
+        if augment.ADD_EDGES in self._rules[:, augment.KIND]:
+            own = zip(self._schema.edge_types, query.entries())
+            added = ragged.stack([self._partitions[0].added(t, nodes[at]) for t, at in own])
+        return hop.Filters(ways, *bans, added.ptr, added.values)
+
+    def are_linked(self, edge_type: EdgeType, src: Array, dst: Array, latest: Array) -> Array:
         """Whether each pair has a visible edge."""
-        linked, added = np.empty(len(src), np.bool_), self._first.added(self._edge_type, dst)
-        pairs.are_linked(self.table, self.spans(dst, latest), self._rules, src, linked)
-        if len(added.ptr):
+        first = self._partitions[0]
+        table, rules = (
+            self._tables[self._schema.edge_types.index(edge_type)],
+            first.rules(edge_type),
+        )
+        spans, linked = buffers.empty((len(dst), 3), np.int64), np.empty(len(src), np.bool_)
+        if not hop.find_spans(table, rules, dst, latest, latest[:0], spans):
+            raise _damage(edge_type)
+        pairs.are_linked(table, spans, rules, src, linked)
+        if len((added := first.added(edge_type, dst)).values):
             asked = added.row_of_each()
             linked[asked[added.values[:, 0] == src[asked]]] = True
         return linked
 
-    def _require(self, sound: bool) -> None:
-        if not sound:
-            raise StoreError(
-                f"The edges of {self._edge_type.key} are damaged; `raysample info --verify` "
-                "names the file"
-            )
+
+def _damage(edge_type: EdgeType) -> StoreError:
+    return StoreError(
+        f"The edges of {edge_type.key} are damaged; `raysample info --verify` names the file"
+    )
 
 
 def draw_by_owner(
-    queries: Sequence[Query],
-    parts: int,
-    ask: Callable[[dict[int, list[Query]]], dict[int, list[Drawn]]],
-) -> list[Drawn]:
+    query: Query, parts: int, ask: Callable[[dict[int, Query]], dict[int, Drawn]]
+) -> Drawn:
     """Put one request to each partition, and its answers back into frontier order."""
-    splits = [book.split(query.nodes, parts) for query in queries]
-    requests: dict[int, list[Query]] = {}
-    for query, split in zip(queries, splits):
-        for part, entries in split.items():
-            requests.setdefault(part, []).append(query.take(entries))
-    answers = {part: iter(drawn) for part, drawn in ask(requests).items()}
-    return [
-        _merge(query, [(entries, next(answers[part])) for part, entries in split.items()])
-        for query, split in zip(queries, splits)
-    ]
-
-
-def _merge(query: Query, shares: list[tuple[Array, Drawn]]) -> Drawn:
-    sizes = buffers.empty(len(query.nodes), np.int64)
-    for entries, drawn in shares:
-        sizes[entries] = drawn.ptr[1:] - drawn.ptr[:-1]
-    ptr = ragged.offsets(sizes)
-    merged = Drawn(ptr, *(buffers.empty(ptr[-1], query.nodes.dtype) for _ in range(2)))
-    for entries, drawn in shares:
-        ragged.scatter_runs(drawn.sources, drawn.ptr, entries, merged.sources, ptr)
-        ragged.scatter_runs(drawn.edge_ids, drawn.ptr, entries, merged.edge_ids, ptr)
+    shares = book.split(query.nodes.values, parts)
+    answers = ask({part: query.take(entries) for part, entries in shares.items()})
+    ptr = buffers.empty(len(query.keys) + 1, np.int64)
+    for part, entries in shares.items():
+        ragged.scatter_sizes(answers[part].ptr, entries, ptr)
+    ragged.add_up(ptr)
+    merged = Drawn(ptr, *buffers.empty((2, ptr[-1]), query.nodes.values.dtype))
+    for part, entries in shares.items():
+        own = answers[part]
+        ragged.scatter_runs(own.sources, own.ptr, entries, merged.sources, ptr)
+        ragged.scatter_runs(own.edge_ids, own.ptr, entries, merged.edge_ids, ptr)
     return merged

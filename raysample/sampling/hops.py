@@ -1,8 +1,6 @@
 """The hop loop: from the seeds of a group of mini-batches to their subgraphs."""
 
-import itertools
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -10,21 +8,21 @@ import numpy as np
 from raysample.kernels import buffers, frontier, ragged
 from raysample.kernels.jit import Array
 from raysample.kernels.ragged import Ragged
+from raysample.sampling import nodes
 from raysample.sampling.bans import Bans
 from raysample.sampling.bidirectional import add_reverse_edges
 from raysample.sampling.block import Block
-from raysample.sampling.draws import Drawn, Query
-from raysample.sampling.nodes import Frontier, Reached
+from raysample.sampling.draws import NO_TIMES, Drawn, Query
 from raysample.sampling.partitions import Partitions
-from raysample.store import times
-from raysample.store.schema import EdgeType
+from raysample.sampling.trees import Trees
 
+_ALL = 2**62
 _INDUCED_FRONTIER = 1 << 15  # nodes whose in-edges are all read at once
 
 
 @dataclass(frozen=True)
 class Options:
-    """How to sample. Edge types are named by their ids."""
+    """How to sample. Edge types are named by their ids, and `fanouts` has the schema's order."""
 
     fanouts: dict[str, tuple[int, ...]]
     hops: int
@@ -38,177 +36,132 @@ class Options:
     revisit: bool = False  # the frontier is all nodes so far (DGL), not the new ones (PyG)
 
 
-@dataclass(frozen=True)
-class Seeds:
+class Seeds(NamedTuple):
     """Each batch's seeds by node type. `owners` and `times` run beside the seeds' values."""
 
     keys: Array  # int64 [batches]
     nodes: dict[str, Ragged]
     owners: dict[str, Array]  # what PyG's `batch` says of a seed's tree
     times: dict[str, Array] | None = None
-    bans: dict[str, Bans] = field(default_factory=dict)  # by edge type
+    bans: Bans | None = None
 
 
-class _Edges(NamedTuple):
-    """One hop's edges of one type. Batch `b` finds its sources from `rows[starts[b]]` on."""
+class _Step(NamedTuple):
+    """What a frontier drew, with positions for sources. `ptr` holds its rows' offsets."""
 
-    front: Frontier
+    first: Array
+    ptr: Array
     drawn: Drawn
-    rows: Array
-    starts: Array
-    sizes: Array
+    edges_ptr: Array
 
 
 def sample(partitions: Partitions, options: Options, seeds: Seeds, dtype: Any) -> Block:
     """Sample around checked seeds. The block's ids have the type `dtype`."""
     walk = _Walk(partitions, options, seeds)
-    for hop in range(options.hops):
-        walk.step(hop)
+    steps = walk.hops()
     if options.subgraph == "induced":
-        walk.induce()
-    block = walk.block(dtype)
+        steps = walk.induced()
+    block = walk.node_fields(dtype) | walk.edge_fields(steps, dtype)
     if options.subgraph == "bidirectional":
         add_reverse_edges(block, partitions.schema)
     return block
 
 
 class _Walk:
+    """All types and batches advance together, in the rows that `kernels.frontier` describes."""
+
     def __init__(self, partitions: Partitions, options: Options, seeds: Seeds) -> None:
         self.partitions, self.options, self.seeds = partitions, options, seeds
         self.schema = schema = partitions.schema
-        self.zeros = np.zeros(len(seeds.keys), np.int64)
-        nothing = Ragged(np.empty(0, schema.index_dtype), np.zeros(len(seeds.keys) + 1, np.int64))
-        self.reached = {
-            t.key: Reached(t.count, seeds.nodes.get(t.id, nothing)) for t in schema.node_types
-        }
-        # For each node type, each batch's number of nodes before the seeds and after each hop.
-        self.totals = {key: [self.zeros, own.nodes.sizes] for key, own in self.reached.items()}
-        self.edges: dict[str, list[_Edges | None]] = {t.id: [] for t in schema.edge_types}
-        self.latest: dict[bool, Array] = {}  # for each tree, by strictness
-        self.after: Array | None = None
-        if options.disjoint:
-            self._plant_trees()
+        self.nodes = ragged.stack_named(seeds.nodes, [t.id for t in schema.node_types])
+        self.trees = Trees(schema, options, seeds) if options.disjoint else None
+        self.new_ptrs = [self.nodes.ptr]  # the offsets of the seeds, and of each hop's new nodes
 
-    def _plant_trees(self) -> None:
-        seeds = self.seeds
+    def hops(self) -> list[_Step]:
+        steps, first = [], np.zeros(len(self.nodes.ptr) - 1, np.int64)
+        for hop in range(self.options.hops):
+            fanouts = np.array([own[hop] for own in self.options.fanouts.values()], np.int64)
+            before = self.nodes
+            steps.append(self._step(hop, fanouts, first, _ALL, grow=True))
+            self.new_ptrs.append(self.nodes.ptr - before.ptr)
+            first = first if self.options.revisit else before.sizes
+        return steps
 
-        def for_each_tree(values: dict[str, Array]) -> Ragged:
-            pieces = [Ragged(values[id_], nodes.ptr) for id_, nodes in seeds.nodes.items()]
-            return ragged.join(pieces, pieces[0].values.dtype) if pieces[1:] else pieces[0]
+    def induced(self) -> list[_Step]:
+        """All visible edges among the nodes reached."""
+        fanouts, sizes, steps = np.full(len(self.options.fanouts), -1), self.nodes.sizes, []
+        share = max(_INDUCED_FRONTIER // (len(self.seeds.keys) * len(fanouts) or 1), 1)
+        for start in range(0, sizes.max(), share):
+            first, ptr, drawn, _ = self._step(0, fanouts, np.minimum(start, sizes), share, False)
+            kept = frontier.drop_unknown(drawn.sources, drawn.edge_ids, drawn.ptr)
+            drawn = Drawn(drawn.ptr, drawn.sources[:kept].copy(), drawn.edge_ids[:kept].copy())
+            steps.append(_Step(first, ptr, drawn, drawn.ptr.take(ptr)))
+        return steps
 
-        self.owners, trees_ptr = for_each_tree(seeds.owners)
-        next_tree = trees_ptr[:-1]
-        order = [*seeds.nodes, *(t.id for t in self.schema.node_types if t.id not in seeds.nodes)]
-        keys = {t.id: t.key for t in self.schema.node_types}
-        for own in (self.reached[keys[id_]] for id_ in order):
-            shift = np.repeat(next_tree - own.nodes.ptr[:-1], own.nodes.sizes)
-            own.trees, own.trees_ptr = (np.arange(len(shift)) + shift).astype(np.int32), trees_ptr
-            next_tree = next_tree + own.nodes.sizes
-        if seeds.times is not None and self.schema.times is not None:
-            seed_times, kind = for_each_tree(seeds.times).values, self.schema.times.kind
-            self.latest = {s: times.latest_key(seed_times, kind, s) for s in (False, True)}
-            if self.options.window is not None:
-                self.after = times.key_before_window(seed_times, self.options.window, kind)
+    def _step(self, hop: int, fanouts: Array, first: Array, most: int, grow: bool) -> _Step:
+        """Draw for at most `most` nodes of each row from `first` on, and number the sources."""
+        options, seeds, ends, known = self.options, self.seeds, self.schema.end_numbers, self.nodes
+        ptr = frontier.frontier_ptr(ends, len(seeds.keys), fanouts, known.ptr, first, most)
+        if not (count := int(ptr[-1])):
+            return _Step(first, ptr, Drawn(np.zeros(1, np.int64), *[known.values[:0]] * 2), ptr)
 
-    def step(self, hop: int) -> None:
-        fronts: dict[str, Frontier] = {}
-        asked, queries = [], []
-        for number, edge_type in enumerate(self.schema.edge_types):
-            self.edges[edge_type.id].append(None)
-            if not (fanout := self.options.fanouts[edge_type.id][hop]):
-                continue
-            if (dst := edge_type.key[2]) not in fronts:
-                first = self.totals[dst][0 if self.options.revisit else -2]
-                fronts[dst] = self.reached[dst].frontier(first, self.totals[dst][-1])
-            if len(fronts[dst].nodes.values):
-                stream = hop * len(self.edges) + number
-                asked.append((edge_type, fronts[dst]))
-                queries.append(self._query(edge_type, fronts[dst], fanout, stream))
+        def cut(values: Array) -> Ragged:
+            out = buffers.empty(count, values.dtype)
+            frontier.cut(ends, values, known.ptr, first, ptr, out)
+            return Ragged(out, ptr)
 
-        by_source: dict[str, list[tuple[str, Frontier, Drawn]]] = {}
-        for (edge_type, front), drawn in zip(asked, self.partitions.draw(queries)):
-            by_source.setdefault(edge_type.key[0], []).append((edge_type.id, front, drawn))
-        for src, hops in by_source.items():
-            rows = self.reached[src].add([(front, drawn) for _, front, drawn in hops], grow=True)
-            starts = rows.ptr[:-1]
-            for id_, front, drawn in hops:
-                ends = drawn.ptr[front.nodes.ptr]
-                sizes = ends[1:] - ends[:-1]
-                self.edges[id_][-1] = _Edges(front, drawn, rows.values, starts, sizes)
-                starts = starts + sizes
-        for key, totals in self.totals.items():
-            totals.append(self.reached[key].nodes.sizes if key in by_source else totals[-1])
-
-    def _query(self, edge_type: EdgeType, front: Frontier, fanout: int, stream: int) -> Query:
-        keys = buffers.empty(len(front.nodes.values), np.int64)
-        frontier.draw_keys(self.seeds.keys, stream, front.nodes.ptr, keys)
-        latest = after = ban_spans = banned = None
-        if self.latest and edge_type.timed and front.trees is not None:
-            latest = self.latest[edge_type.id in self.options.strict].take(front.trees)
-            after = None if self.after is None else self.after.take(front.trees)
-        if bans := self.seeds.bans.get(edge_type.id):
-            ban_spans, banned = bans.spans(front.nodes), bans.sources
-        return Query(
-            edge_type.id,
-            fanout,
-            front.nodes.values,
-            keys,
-            self.options.replace,
-            self.options.last and latest is not None,
-            self.options.weighted and edge_type.weighted,
-            latest,
-            after,
-            ban_spans,
-            banned,
+        front, keys, times = cut(known.values), buffers.empty(count, np.int64), (NO_TIMES, NO_TIMES)
+        frontier.draw_keys(seeds.keys, hop, ptr, keys)
+        if self.trees:
+            times = self.trees.times(trees := cut(self.trees.of_nodes))
+        banned = seeds.bans.at(front) if seeds.bans else None
+        drawn = self.partitions.draw(
+            Query(
+                fanouts,
+                front,
+                keys,
+                *times,
+                options.replace,
+                options.last,
+                options.weighted,
+                banned,
+            )
         )
+        sources = Ragged(drawn.sources, drawn.ptr.take(ptr))
+        if self.trees:
+            self.nodes = self.trees.number(known, trees, drawn, grow)
+        else:
+            self.nodes = nodes.number(self.schema.node_counts, ends, known, sources, grow)
+        return _Step(first, ptr, drawn, sources.ptr)
 
-    def induce(self) -> None:
-        """Replace the drawn edges with all visible edges among the nodes reached."""
-        share = max(_INDUCED_FRONTIER // len(self.zeros), 1)
-        for edge_type in self.schema.edge_types:
-            src, _, dst = edge_type.key
-            found: list[_Edges | None] = []
-            total = self.totals[dst][-1]
-            for start in range(0, total.max(), share):
-                front = self.reached[dst].frontier(
-                    np.minimum(start, total), np.minimum(start + share, total)
-                )
-                (drawn,) = self.partitions.draw([self._query(edge_type, front, -1, 0)])
-                self.reached[src].add([(front, drawn)], grow=False)
-                kept = frontier.drop_unknown(drawn.sources, drawn.edge_ids, drawn.ptr)
-                drawn = Drawn(drawn.ptr, drawn.sources[:kept].copy(), drawn.edge_ids[:kept].copy())
-                ends = drawn.ptr[front.nodes.ptr]
-                found.append(_Edges(front, drawn, drawn.sources, ends[:-1], np.diff(ends)))
-            self.edges[edge_type.id] = found
+    def node_fields(self, dtype: Any) -> Block:
+        n_id, ptr = buffers.empty(len(self.nodes.values), dtype), self.nodes.ptr
+        n_id[:] = self.nodes.values
+        fields = {"n_id": Ragged(n_id, ptr)}
+        if self.trees:
+            fields["batch"] = Ragged(self.trees.owners(dtype), ptr)
+        if self.options.subgraph == "directional":
+            fields["num_sampled_nodes"] = Ragged(*ragged.sizes_by_row(np.array(self.new_ptrs)))
+        return self._by_type(self.schema.node_types, fields)
 
-    def block(self, dtype: Any) -> Block:
-        block: Block = {}
-        counted = self.options.subgraph == "directional"
-        for node_type in self.schema.node_types:
-            own, totals = self.reached[node_type.key], self.totals[node_type.key]
-            block[node_type.id, "n_id"] = ragged.join([own.nodes], dtype)
-            if own.trees is not None:
-                batch = buffers.empty(len(own.trees), dtype)
-                self.owners.astype(dtype).take(own.trees, out=batch, mode="clip")
-                block[node_type.id, "batch"] = Ragged(batch, own.nodes.ptr)
-            if counted:
-                sizes = [after - before for before, after in itertools.pairwise(totals)]
-                block[node_type.id, "num_sampled_nodes"] = self._by_batch(sizes)
-        for id_, hops in self.edges.items():
-            sizes = [self.zeros if hop is None else hop.sizes for hop in hops]
-            ptr = frontier.frontier_ptr(self.zeros, sum(sizes, self.zeros))
-            edge_index, e_id = buffers.empty(2 * ptr[-1], dtype), buffers.empty(ptr[-1], dtype)
-            written = self.zeros.copy()
-            for front, drawn, rows, starts, _ in filter(None, hops):
-                frontier.write_edges(
-                    rows, starts, drawn.edge_ids, drawn.ptr, front.nodes.ptr, front.first,
-                    edge_index, e_id, ptr, written,
-                )  # fmt: skip
-            block[id_, "edge_index"] = Ragged(edge_index, 2 * ptr)
-            block[id_, "e_id"] = Ragged(e_id, ptr)
-            if counted:
-                block[id_, "num_sampled_edges"] = self._by_batch(sizes)
-        return block
+    def edge_fields(self, steps: list[_Step], dtype: Any) -> Block:
+        ends = self.schema.end_numbers
+        written = np.zeros(len(ends) * len(self.seeds.keys), np.int64)
+        ptrs = np.array([step.edges_ptr for step in steps], np.int64).reshape(-1, len(written) + 1)
+        ptr = np.add.reduce(ptrs)
+        count = int(ptr[-1])
+        edge_index, e_id = buffers.empty(2 * count, dtype), buffers.empty(count, dtype)
+        for first, front_ptr, drawn, _ in steps:
+            frontier.write_edges(ends, first, front_ptr, *drawn, ptr, written, edge_index, e_id)
+        fields = {"edge_index": Ragged(edge_index, ptr + ptr), "e_id": Ragged(e_id, ptr)}
+        if self.options.subgraph == "directional":
+            fields["num_sampled_edges"] = Ragged(*ragged.sizes_by_row(ptrs))
+        return self._by_type(self.schema.edge_types, fields)
 
-    def _by_batch(self, by_hop: Sequence[Array]) -> Ragged:
-        return Ragged.of_matrix(np.array(by_hop, np.int64).reshape(-1, len(self.zeros)).T)
+    def _by_type(self, tables: tuple[Any, ...], fields: dict[str, Ragged]) -> Block:
+        batches = len(self.seeds.keys)
+        return {
+            (table.id, name): rows.rows(number * batches, (number + 1) * batches)
+            for number, table in enumerate(tables)
+            for name, rows in fields.items()
+        }

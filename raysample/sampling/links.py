@@ -129,8 +129,9 @@ class LinkTask:
             nodes[node_type] = (
                 seeds if self.options.disjoint else Ragged.of([u for u, _ in distinct])
             )
-        bans = {}
+        hidden = {}
         for edge_type, as_given, as_reversed in self.hiding:
             pairs = [(src, dst)] * as_given + [(dst, src)] * as_reversed
-            bans[edge_type] = Bans.of(*(join(side, dtype) for side in zip(*pairs)))
+            hidden[edge_type] = tuple(join(side, dtype) for side in zip(*pairs))
+        bans = Bans.of(self.partitions.schema, hidden) if hidden else None
         return hops.Seeds(keys, nodes, owners, times or None, bans), indices

@@ -5,7 +5,7 @@ left put every candidate through the same check, and draw among those that pass.
 """
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from raysample.kernels import book, random
 from raysample.kernels.jit import Array
 from raysample.kernels.ragged import offsets
 from raysample.sampling.candidates import Candidates, Pools
+from raysample.sampling.draws import NO_TIMES
 from raysample.sampling.partitions import LocalPartitions, Partitions
 from raysample.store import times
 from raysample.store.schema import EdgeType
@@ -63,17 +64,13 @@ class Negatives:
             ok &= self.positives.take(np.searchsorted(self.positives, codes), mode="clip") != codes
         if self.edge_type is not None:
             src, dst = (ends.astype(partitions.schema.index_dtype) for ends in links[:2])
-            latest = None
-            if links.times is not None and self.edge_type.timed and partitions.schema.times:
-                latest = times.latest_key(links.times, partitions.schema.times.kind, strict=False)
             shares = book.split(dst, partitions.parts)
+            latest = dict.fromkeys(shares, NO_TIMES)
+            if links.times is not None and self.edge_type.timed and partitions.schema.times:
+                keys = times.latest_key(links.times, partitions.schema.times.kind, strict=False)
+                latest = {part: keys[own] for part, own in shares.items()}
             questions = {
-                part: (
-                    self.edge_type.id,
-                    src[own],
-                    dst[own],
-                    None if latest is None else latest[own],
-                )
+                part: (self.edge_type.key, src[own], dst[own], latest[part])
                 for part, own in shares.items()
             }
             for part, linked in partitions.ask(_are_linked, questions).items():
@@ -81,10 +78,8 @@ class Negatives:
         return ok
 
 
-def _are_linked(
-    local: LocalPartitions, edge_type: str, src: Array, dst: Array, latest: Array | None
-) -> Array:
-    return local.columns(edge_type).are_linked(src, dst, latest)
+def _are_linked(local: LocalPartitions, key: Any, src: Array, dst: Array, latest: Array) -> Array:
+    return local.columns.are_linked(local.schema.edge_type(key), src, dst, latest)
 
 
 class _Search:

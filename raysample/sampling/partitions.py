@@ -24,7 +24,7 @@ class Partitions(Protocol):
     kernel: str
     is_served: bool
 
-    def draw(self, queries: Sequence[Query]) -> list[Drawn]:
+    def draw(self, query: Query) -> Drawn:
         """Sample one hop."""
 
     def fetch(self, wanted: Sequence[Wanted]) -> list[Rows]:
@@ -60,7 +60,7 @@ class LocalPartitions:
         self._forget()
 
     def _forget(self) -> None:
-        self._columns: dict[str, Columns] = {}
+        self._columns: Columns | None = None
         self._shards: dict[str, Shards] = {}
         self._alone: dict[int, LocalPartitions] = {}
         self._tensors: dict[Any, Any] = {}  # pyg-lib's copy of the edges
@@ -102,11 +102,10 @@ class LocalPartitions:
     def array(self, name: str) -> Array:
         return self.only.arrays[name]
 
-    def columns(self, edge_type_id: str) -> Columns:
-        if (found := self._columns.get(edge_type_id)) is None:
-            edge_type = next(t for t in self.schema.edge_types if t.id == edge_type_id)
-            found = self._columns[edge_type_id] = Columns(self.held, edge_type)
-        return found
+    @property
+    def columns(self) -> Columns:
+        self._columns = self._columns or Columns(self.held)
+        return self._columns
 
     def shards(self, name: str, packed: bool) -> Shards:
         if (found := self._shards.get(name)) is None:
@@ -114,12 +113,12 @@ class LocalPartitions:
             found = self._shards[name] = Shards([pieces.get(p) for p in range(self.parts)], packed)
         return found
 
-    def draw(self, queries: Sequence[Query]) -> list[Drawn]:
+    def draw(self, query: Query) -> Drawn:
         if self.kernel == "pyg-lib":
             from raysample.sampling import pyg_lib
 
-            return pyg_lib.draw(self.held, self._tensors, queries)
-        return [self.columns(query.edge_type).draw(query) for query in queries]
+            return pyg_lib.draw(self.held, self._tensors, query)
+        return self.columns.draw(query)
 
     def fetch(self, wanted: Sequence[Wanted]) -> list[Rows]:
         shards = ({k: self.shards(k, packed) for k, packed in one.arrays.items()} for one in wanted)

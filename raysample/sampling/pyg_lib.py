@@ -6,9 +6,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from raysample.kernels import book
+from raysample.kernels import book, ragged
+from raysample.kernels.ragged import Ragged
 from raysample.sampling.draws import Drawn, Query, draw_by_owner
 from raysample.store.partition import Partition
+from raysample.store.schema import EdgeType
 
 try:
     import pyg_lib  # noqa: F401 (registers the operators)
@@ -16,20 +18,35 @@ except ImportError as error:
     raise ImportError("kernel='pyg-lib' needs pyg-lib, which conda-forge carries") from error
 
 
-def draw(held: Sequence[Partition], memo: dict[Any, Any], queries: Sequence[Query]) -> list[Drawn]:
+def draw(held: Sequence[Partition], memo: dict[Any, Any], query: Query) -> Drawn:
     by_index = {partition.index: partition for partition in held}
 
-    def ask(requests: dict[int, list[Query]]) -> dict[int, list[Drawn]]:
-        return {
-            p: [_draw(by_index[p], memo, query) for query in own] for p, own in requests.items()
-        }
+    def answer(partition: Partition, own: Query) -> Drawn:
+        types = zip(partition.schema.edge_types, own.fanouts.tolist(), own.entries())
+        sources, edge_ids = (
+            ragged.stack(pieces)
+            for pieces in zip(*(_draw(partition, memo, own, *one) for one in types))
+        )
+        return Drawn(sources.ptr, sources.values, edge_ids.values)
 
-    return draw_by_owner(queries, held[0].parts, ask)
+    return draw_by_owner(
+        query, held[0].parts, lambda asked: {p: answer(by_index[p], q) for p, q in asked.items()}
+    )
 
 
-def _draw(partition: Partition, memo: dict[Any, Any], query: Query) -> Drawn:
-    prefix = f"{query.edge_type}/"
+def _draw(
+    partition: Partition,
+    memo: dict[Any, Any],
+    query: Query,
+    edge_type: EdgeType,
+    fanout: int,
+    entries: slice,
+) -> list[Ragged]:
+    """The sources and the ids of the edges that each node draws."""
+    prefix, nodes = f"{edge_type.id}/", query.nodes.values[entries]
     edges = partition.arrays[prefix + "edges"]
+    if not len(nodes):
+        return [Ragged(edges[:0, 0], np.zeros(1, np.int64))] * 2
     if (prefix, partition.index) not in memo:
         own = {
             k.removeprefix(prefix): v for k, v in partition.arrays.items() if k.startswith(prefix)
@@ -38,21 +55,21 @@ def _draw(partition: Partition, memo: dict[Any, Any], query: Query) -> Drawn:
             "colptr": torch.tensor(own["colptr"], dtype=torch.int64),
             "row": torch.tensor(edges[:, 0], dtype=torch.int64),
         } | {name: torch.tensor(own[name]) for name in ("time", "weight") if name in own}
-    tensors, timed = memo[prefix, partition.index], query.latest is not None
+    tensors, timed = memo[prefix, partition.index], len(query.latest) > 0 and edge_type.timed
     _, positions, ends = torch.ops.pyg.dist_neighbor_sample(
         tensors["colptr"],
         tensors["row"],
-        torch.tensor(book.rows_of(query.nodes, partition.parts), dtype=torch.int64),
-        query.fanout,
+        torch.tensor(book.rows_of(nodes, partition.parts), dtype=torch.int64),
+        fanout,
         None,
         tensors["time"] if timed else None,
-        torch.tensor(query.latest) if timed else None,
-        tensors["weight"] if query.weighted else None,
+        torch.tensor(query.latest[entries]) if timed else None,
+        tensors.get("weight") if query.weighted else None,
         True,  # CSC
         query.replace,
         True,  # directed
         timed,  # disjoint
-        "last" if query.last else "uniform",
+        "last" if query.last and timed else "uniform",
     )
-    ptr = np.array(ends, np.int64) - len(query.nodes)  # its counts start after the seeds
-    return Drawn(ptr, edges[positions.numpy(), 0], edges[positions.numpy(), 1])
+    ptr = np.array(ends, np.int64) - len(nodes)  # its counts start after the seeds
+    return [Ragged(edges[positions.numpy(), field], ptr) for field in (0, 1)]

@@ -91,11 +91,11 @@ class ServedPartitions:
             ),
         )
 
-    def draw(self, queries: Sequence[Query]) -> list[Drawn]:
-        def ask(requests: dict[int, list[Query]]) -> dict[int, list[Drawn]]:
+    def draw(self, query: Query) -> Drawn:
+        def ask(requests: dict[int, Query]) -> dict[int, Drawn]:
             return self.ask(LocalPartitions.draw, {part: (own,) for part, own in requests.items()})
 
-        return draw_by_owner(queries, self.parts, ask)
+        return draw_by_owner(query, self.parts, ask)
 
     @property
     def mapped(self) -> dict[int, Partition]:

@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import cache
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -43,6 +44,11 @@ class Tally:
     last: int = ALWAYS
 
 
+@cache
+def _as_unsigned(dtype: np.dtype[Any]) -> tuple[np.dtype[Any], int]:
+    return np.dtype(dtype.str.replace("i", "u")), int(np.iinfo(dtype).max) + 1
+
+
 def checked_ids(values: Any, count: int, name: str) -> Array:
     """`values` as an array of ids below `count`."""
     ids = np.asarray(values)
@@ -50,7 +56,8 @@ def checked_ids(values: Any, count: int, name: str) -> Array:
         return ids.astype(np.int64)
     if ids.dtype.kind not in "iu":
         raise TypeError(f"'{name}' must hold integer ids (got {ids.dtype})")
-    if ids.view(ids.dtype.str.replace("i", "u")).max() >= min(count, np.iinfo(ids.dtype).max + 1):
+    unsigned, limit = _as_unsigned(ids.dtype)  # in which a negative id is at least `limit`
+    if (seen := ids.view(unsigned)).item(seen.argmax()) >= min(count, limit):
         bad = ids[(ids < 0) | (ids >= count)].flat[0]
         raise ValueError(f"'{name}' holds the id {bad}, which is out of range [0, {count})")
     return ids

@@ -38,10 +38,10 @@ class Partition:
         return np.array(self.arrays.get(f"{edge_type.id}/rules", ()), np.int64).reshape(-1, 4)
 
     def added(self, edge_type: EdgeType, nodes: Array) -> Ragged:
-        """The (source, id) of each node's in-edges that rules add. No rule: not even offsets."""
+        """The (source, id) of each node's in-edges that rules add."""
         rules = self.get(edge_type, "rules")
         if rules is None or augment.ADD_EDGES not in rules[:, augment.KIND]:
-            return Ragged(np.empty((0, 2), nodes.dtype), np.empty(0, np.int64))
+            return Ragged(np.empty((0, 2), nodes.dtype), np.zeros(len(nodes) + 1, np.int64))
         num_dst = self.schema.ends(edge_type.key)[1].count
         ptr, edges = augment.added_edges(self.rules(edge_type), nodes, num_dst, edge_type.count)
         return Ragged(edges, ptr)

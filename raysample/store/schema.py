@@ -1,9 +1,11 @@
 """What a graph holds, whichever way it is partitioned."""
 
+from functools import cached_property
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
 from msgspec import Struct
+from numpy.typing import NDArray
 
 TimeKind: TypeAlias = Literal["integer", "float", "datetime"]
 ARROW = "arrow"  # the dtype of a column of Python values, such as strings
@@ -79,7 +81,7 @@ class Origin(Struct, frozen=True):
     remarks: tuple[Remark, ...] = ()
 
 
-class Schema(Struct, frozen=True, kw_only=True):
+class Schema(Struct, frozen=True, kw_only=True, dict=True):
     heterogeneous: bool
     node_types: tuple[NodeType, ...]
     edge_types: tuple[EdgeType, ...]
@@ -93,7 +95,18 @@ class Schema(Struct, frozen=True, kw_only=True):
     def tables(self) -> tuple[NodeType | EdgeType, ...]:
         return self.node_types + self.edge_types
 
-    @property
+    @cached_property
+    def node_counts(self) -> NDArray[np.int64]:
+        return np.array([t.count for t in self.node_types], np.int64)
+
+    @cached_property
+    def end_numbers(self) -> NDArray[np.int64]:
+        """For each edge type, the positions of its two ends among the node types."""
+        numbers = {t.key: number for number, t in enumerate(self.node_types)}
+        ends = [numbers[end] for t in self.edge_types for end in t.key[::2]]
+        return np.array(ends, np.int64).reshape(-1, 2)
+
+    @cached_property
     def index_dtype(self) -> np.dtype[Any]:
         """The type of ids and offsets."""
         largest = max([table.count for table in self.tables], default=0)
