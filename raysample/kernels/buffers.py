@@ -47,7 +47,7 @@ def keep() -> Pool:
 
 def empty(shape: int | tuple[int, ...], dtype: Any) -> Array:
     """Like `np.empty`. A large array comes from the pool and starts on a cache line."""
-    count = math.prod(shape) if isinstance(shape, tuple) else int(shape)
+    count = int(math.prod(shape) if isinstance(shape, tuple) else shape)
     if 8 * count < _SMALL or (size := count * np.dtype(dtype).itemsize) < _SMALL:
         return np.empty(shape, dtype)
     capacity = 1 << (size - 1).bit_length()  # pages past `size` cost nothing until written

@@ -19,6 +19,7 @@ from raysample.kernels.random import GOLDEN
 
 # A table indexed by id beats hashing while it fits the cache, or is not much larger than a row's.
 DIRECT_NODES, DIRECT_FACTOR = 1 << 18, 64
+ROOMY_SLOTS = 1 << 16
 
 
 @inline
@@ -39,9 +40,9 @@ def _find(table: Array, bits: int, base: int, id_: int) -> int:
 
 @inline
 def table_bits(entries: int) -> int:
-    """A hash table of 2**bits slots is at most a third full."""
+    """A hash table of 2**bits slots is at most a third full, and a twelfth while it is small."""
     bits = 4
-    while 1 << bits < 3 * entries:
+    while 1 << bits < max(3 * entries, min(12 * entries, ROOMY_SLOTS)):
         bits += 1
     return bits
 
@@ -166,7 +167,7 @@ def relabel_trees(
                 for run in range(first, stop * grow):
                     sizes[run_trees[run]] += run_ptr[run + 1] - run_ptr[run]
         for tree in range(trees_ptr[b], trees_ptr[b + 1]):
-            bits, i, run = table_bits(4 * sizes[tree]), heads[0, tree], heads[1, tree]
+            bits, i, run = table_bits(sizes[tree]), heads[0, tree], heads[1, tree]
             if 2 << bits > len(table):
                 table = np.zeros(2 << bits, np.int64)
             while i >= 0 and run >= 0:

@@ -22,7 +22,7 @@ from raysample.loaders import batching
 from raysample.loaders.decoder import Decoder
 from raysample.loaders.delivery import Delivery
 from raysample.loaders.pipelines import Pipelines
-from raysample.loaders.sampler import checked_seed, draw_seed
+from raysample.loaders.sampler import checked_seed, draw_key
 from raysample.loaders.stats import Stats
 from raysample.sampling.checks import checked_count
 from raysample.sampling.prefetch import default_threads
@@ -64,7 +64,7 @@ class Loader(DataLoader[Any]):
         self._graph, self._device = graph, Device.of(device, pin_memory)
         self._batching = batching.Batching(size, self.batch_size, shuffle, self.drop_last, sampler)
         self._fixed_seed = checked_seed(seed)
-        self.seed = draw_seed(self.generator) if self._fixed_seed is None else self._fixed_seed
+        self.seed = draw_key(self.generator).item() if seed is None else self._fixed_seed
         self._progress, self._calls = Progress(), 0
         self._delivery = Delivery(self.num_workers or default_threads(), Stats())
         self._pipelines = Pipelines(self._batching.typical_size, not self._epochs_differ)

@@ -29,9 +29,13 @@ def checked_seed(seed: Any) -> int | None:
     return None if seed is None else checked_count(seed, "seed", -(2**63))
 
 
-def draw_seed(generator: torch.Generator | None = None) -> int:
-    device = "cpu" if generator is None else generator.device
-    return int(torch.empty((), dtype=torch.int64, device=device).random_(generator=generator))
+def draw_key(generator: torch.Generator | None = None) -> Array:
+    """One int64 from torch's generator."""
+    if generator is not None and generator.device.type != "cpu":
+        key = torch.empty(1, dtype=torch.int64, device=generator.device)
+        return key.random_(generator=generator).numpy(force=True)
+    torch.from_numpy(own := np.empty(1, np.int64)).random_(generator=generator)
+    return own
 
 
 class NeighborSampler(BaseSampler):
@@ -156,7 +160,7 @@ class NeighborSampler(BaseSampler):
     def _next_key(self) -> Array:
         """Copies in a `DataLoader`'s workers start alike, so their own seeds tell them apart."""
         if self.seed is None:
-            return np.array([draw_seed()])
+            return draw_key()
         self._calls += 1
         worker = torch.utils.data.get_worker_info()
         return np.array([random.make_key(self.seed, self._calls, worker.seed if worker else 0)])

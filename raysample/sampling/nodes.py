@@ -5,7 +5,7 @@ import numpy as np
 from raysample.kernels import buffers
 from raysample.kernels.jit import Array
 from raysample.kernels.ragged import Ragged
-from raysample.kernels.relabel import DIRECT_FACTOR, DIRECT_NODES, relabel
+from raysample.kernels.relabel import DIRECT_FACTOR, DIRECT_NODES, ROOMY_SLOTS, relabel
 
 _ONE_TYPE = np.zeros((1, 2), np.int64)
 
@@ -23,7 +23,7 @@ def number(counts: Array, ends: Array, known: Ragged, ids: Ragged, grow: bool = 
     """
     nodes, ptr = room(known, len(ids.values) * grow)
     direct = min(max(counts.tolist()), max(DIRECT_NODES, DIRECT_FACTOR * len(nodes)))
-    size = max(direct, 12 * len(nodes) + 32)  # pages that no batch reaches cost nothing
+    size = max(direct, 12 * len(nodes), 2 * ROOMY_SLOTS)  # pages that no batch reaches cost nothing
     bits = 32 if nodes.itemsize == 4 and len(nodes) < 2**30 else 64
     idle = buffers.keep().tables[bits]
     try:
