@@ -63,6 +63,12 @@ def empty(shape: int | tuple[int, ...], dtype: Any) -> Array:
     return lease.reshape(shape)
 
 
+def take(values: Array, positions: Array) -> Array:
+    """The rows at checked positions."""
+    out = empty((len(positions), *values.shape[1:]), values.dtype)
+    return values.take(positions, 0, out, "clip")  # to check them, NumPy would make a copy
+
+
 def _give_back(watch: Any, leases: dict[int, tuple[Any, memoryview]] = _leases) -> None:
     _, memory = leases.pop(id(watch))
     if _current is not None and (pool := _current()) is not None:  # None as the interpreter exits

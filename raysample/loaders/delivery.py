@@ -3,7 +3,6 @@
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
-from itertools import pairwise
 from typing import Any
 
 from raysample.batch.assemble import Assembler, Prepared, widened
@@ -13,11 +12,11 @@ from raysample.sampling.block import Block, num_batches, slice_block
 from raysample.sampling.prefetch import ahead
 from raysample.sampling.tasks import Plan
 
-# Small batches are sampled, and then assembled, in groups, which spreads Python's overhead.
-_SAMPLE_BYTES, _ASSEMBLE_BYTES, _MOST_BATCHES = 8 << 20, 48 << 20, 64
+# Small batches are made in groups, which spreads Python's overhead.
+_GROUP_BYTES, _MOST_BATCHES = 96 << 20, 64
 _FETCH_BYTES = 1 << 30  # of the batches whose remote rows are requested together
 
-_Piece = tuple[Assembler, Prepared, int, int]
+_Group = tuple[Assembler, Prepared, int, int]
 
 
 def _fitting(room: int, batch_bytes: float) -> int:
@@ -30,46 +29,48 @@ class Delivery:
 
     threads: int
     stats: Stats
-    sample_bytes: float = _SAMPLE_BYTES  # of a batch, as last seen
+    batch_bytes: float = _GROUP_BYTES  # as last seen
 
-    def _pieces(self, assembler: Assembler, block: Block) -> list[_Piece]:
+    def _bounds(self, count: int) -> Iterator[tuple[int, int]]:
+        """Equal groups, as many for each thread, so that none idles at a short epoch's end."""
+        start = done = 0
+        while start < count:
+            most = min(_fitting(_GROUP_BYTES, self.batch_bytes), _MOST_BATCHES)
+            groups = -((start - count) // most)
+            groups += -(done + groups) % self.threads
+            stop = start - (start - count) // groups
+            yield start, stop
+            start, done = stop, done + 1
+
+    def _prepared(self, assembler: Assembler, block: Block) -> Prepared:
         with self.stats.timing("fetch"):
             prepared = assembler.prepare(block)
         self.stats.count_rows(prepared.fetched)
-        count = num_batches(block)
-        most = min(_fitting(_ASSEMBLE_BYTES, assembler.size(block) / count), _MOST_BATCHES)
-        # Equal shares, as many for each thread, so that none idles at a short epoch's end.
-        shares = (
-            min(-(-count // (most * self.threads)) * self.threads, count) if count > most else 1
-        )
-        bounds = (count * share // shares for share in range(shares + 1))
-        return [(assembler, prepared, *own) for own in pairwise(bounds)]
+        self.batch_bytes = assembler.size(block) / num_batches(block)
+        return prepared
 
-    def _assembled(self, pieces: Generator[list[_Piece], None, None]) -> Generator[Any, None, None]:
-        def assemble(piece: _Piece) -> list[tuple[Assembler, Any]]:
-            assembler, prepared, start, stop = piece
-            with self.stats.timing("assemble"):
-                return [(assembler, batch) for batch in assembler.assemble(prepared, start, stop)]
-
-        return _flattened(ahead(assemble, _flattened(pieces), self.threads))
+    def _assembled(self, group: _Group) -> list[tuple[Assembler, Any]]:
+        assembler, prepared, start, stop = group
+        with self.stats.timing("assemble"):
+            return [(assembler, batch) for batch in assembler.assemble(prepared, start, stop)]
 
     def sampled(self, plan: Plan, steps: Array, assembler: Assembler) -> Generator[Any, None, None]:
-        def groups() -> Iterator[Array]:
-            start, most = 0, min(-(-len(steps) // (2 * self.threads)), _MOST_BATCHES)
-            while start < len(steps):
-                stop = start + min(_fitting(_SAMPLE_BYTES, self.sample_bytes), most)
-                yield steps[start:stop]
-                start = stop
-
-        def sample(own: Array) -> list[_Piece]:
+        def make(bounds: tuple[int, int]) -> tuple[list[Any], list[_Group]]:
+            """Of batches that turn out far larger than the last ones, only the first are made."""
             with self.stats.timing("sample"):
-                block = plan.sample(own)
-            pieces = self._pieces(assembler, block)
-            held = pieces[0][1].block  # which padding may have made much larger
-            self.sample_bytes = sum(column.values.nbytes for column in held.values()) / len(own)
-            return pieces
+                block = plan.sample(steps[slice(*bounds)])
+            prepared, count = self._prepared(assembler, block), num_batches(block)
+            most = _fitting(2 * _GROUP_BYTES, assembler.size(block) / count)
+            first, *rest = (
+                (assembler, prepared, start, min(start + most, count))
+                for start in range(0, count, most)
+            )
+            return self._assembled(first), rest
 
-        return self._assembled(ahead(sample, groups(), self.threads))
+        with closing(ahead(make, self._bounds(len(steps)), self.threads)) as groups:
+            for made, rest in groups:
+                yield from _emptied(made)
+                yield from _flattened(self._assembled(group) for group in rest)
 
     def decoded(
         self, blocks: Iterable[tuple[int, Block]], assemblers: Callable[[int], Assembler]
@@ -86,15 +87,23 @@ class Delivery:
                 for start in range(0, count, step):
                     yield assembler, slice_block(block, start, min(start + step, count))
 
-        def prepare(share: tuple[Assembler, Block]) -> list[_Piece]:
-            return self._pieces(share[0], widened(share[1]))
+        def prepare(share: tuple[Assembler, Block]) -> list[_Group]:
+            assembler, block = share
+            prepared = self._prepared(assembler, widened(block))
+            return [(assembler, prepared, *own) for own in self._bounds(num_batches(block))]
 
-        return self._assembled(ahead(prepare, shares(), 1))
+        groups = _flattened(ahead(prepare, shares(), 1))
+        return _flattened(ahead(self._assembled, groups, self.threads))
 
 
-def _flattened(groups: Generator[list[Any], None, None]) -> Generator[Any, None, None]:
-    with closing(groups):
-        for group in groups:
-            group.reverse()
-            while group:  # so that a delivered batch's buffers are free as soon as it is
-                yield group.pop()
+def _emptied(items: list[Any]) -> Iterator[Any]:
+    """So that a delivered batch's buffers are free as soon as it is."""
+    items.reverse()
+    while items:
+        yield items.pop()
+
+
+def _flattened(lists: Generator[list[Any], None, None]) -> Generator[Any, None, None]:
+    with closing(lists):
+        for items in lists:
+            yield from _emptied(items)

@@ -12,15 +12,18 @@ from raysample.kernels.jit import Array
 
 # A block is large enough for Ray's costs to vanish, and small enough to come soon.
 BLOCK_BYTES, BLOCK_STEPS = 64 << 20, 256
+_SHARED_FACTOR = 4  # short epochs mean a small graph, whose steps are quick
 _FIRST_RUN, _LONGEST_RUN = 64, 1024
 
 
 def cut(epochs: Iterable[Array], row_bytes: int, may_span: bool = True) -> Iterator[Array]:
     """Short epochs share a ticket, if they may."""
-    size = int(np.clip(BLOCK_BYTES // max(row_bytes, 1), 1, BLOCK_STEPS))
+    fitting = max(BLOCK_BYTES // max(row_bytes, 1), 1)
+    size, shared = min(fitting, BLOCK_STEPS), min(fitting, _SHARED_FACTOR * BLOCK_STEPS)
     waiting: list[Array] = []
     for steps in epochs:
-        if waiting and (not may_span or sum(map(len, waiting)) + len(steps) > size):
+        is_long = len(steps) > size or not may_span
+        if waiting and (is_long or sum(map(len, waiting)) + len(steps) > shared):
             yield np.concatenate(waiting)
             waiting = []
         if len(steps) > size:

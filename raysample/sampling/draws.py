@@ -40,9 +40,11 @@ class Query(NamedTuple):
 
     def take(self, entries: Array) -> "Query":
         """Some nodes, in ascending order."""
-        keys, latest, after = (own.take(entries) if len(own) else own for own in self[2:5])
-        nodes = Ragged(self.nodes.values.take(entries), entries.searchsorted(self.nodes.ptr))
-        banned = self.banned and self.banned._replace(spans=self.banned.spans.take(entries, 0))
+        keys, latest, after = (buffers.take(own, entries) if len(own) else own for own in self[2:5])
+        values, ptr = self.nodes
+        nodes = Ragged(buffers.take(values, entries), entries.searchsorted(ptr))
+        if banned := self.banned:
+            banned = banned._replace(spans=buffers.take(banned.spans, entries))
         return self._replace(nodes=nodes, keys=keys, latest=latest, after=after, banned=banned)
 
     def entries(self) -> list[slice]:

@@ -48,7 +48,7 @@ class Trees:
             return NO_TIMES, NO_TIMES
         latest = buffers.empty(len(trees.values), np.int64)
         frontier.times_of(self._latest, self._strict, trees.ptr, trees.values, latest)
-        return latest, NO_TIMES if self._after is None else self._after.take(trees.values)
+        return latest, NO_TIMES if self._after is None else buffers.take(self._after, trees.values)
 
     def number(self, known: Ragged, trees: Ragged, drawn: Drawn, grow: bool) -> Ragged:
         """As `nodes.number`, within each tree."""
@@ -63,5 +63,4 @@ class Trees:
 
     def owners(self, dtype: np.dtype) -> Array:
         """PyG's `batch`."""
-        batch = buffers.empty(len(self.of_nodes), dtype)
-        return self._owners.astype(dtype).take(self.of_nodes, out=batch, mode="clip")
+        return buffers.take(self._owners.astype(dtype), self.of_nodes)
