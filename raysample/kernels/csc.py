@@ -1,10 +1,14 @@
-"""Sorting a partition's edges into columns."""
+"""Sorting a partition's edges into columns.
+
+Writing each edge straight to its column would miss the cache every time. So edges first go to a few
+hundred buckets of 2**`shift` neighboring columns, and then each bucket is sorted within the cache.
+"""
 
 import numpy as np
 
 from raysample.kernels.book import place
 from raysample.kernels.jit import Array, inline, kernel
-from raysample.kernels.memory import AHEAD, address, prefetch
+from raysample.kernels.memory import AHEAD, LINE, address, copy, prefetch
 from raysample.kernels.random import fold
 
 _RUN = 16  # merge sort starts from runs of this length
@@ -16,37 +20,54 @@ def _column(dst: int, parts: int) -> int:
 
 
 @kernel
-def count_columns(dst: Array, parts: int, counts: Array) -> None:
+def count_buckets(dst: Array, parts: int, shift: int, counts: Array) -> None:
     for i in range(len(dst)):
-        if i + AHEAD < len(dst):
-            prefetch(address(counts) + _column(dst[i + AHEAD], parts) * counts.itemsize)
-        counts[np.uint64(_column(dst[i], parts))] += 1
+        counts[np.uint64(_column(dst[i], parts) >> shift)] += 1
 
 
 @kernel
-def start_columns(counts: Array, colptr: Array) -> None:
-    """From each share's count for each column, to where its edges start there, and `colptr`."""
-    total = colptr[0] = 0
-    for column in range(counts.shape[1]):
-        for share in range(len(counts)):
-            counts[share, column], total = total, total + counts[share, column]
-        colptr[column + 1] = total
-
-
-@kernel
-def fill_columns(
-    src: Array, dst: Array, first: int, parts: int, cursors: Array, edges: Array
+def fill_buckets(
+    src: Array,
+    dst: Array,
+    first: int,
+    parts: int,
+    shift: int,
+    cursors: Array,
+    edges: Array,
+    low: Array,
 ) -> None:
-    """Write (source, `first` + position) into `edges`, at each column's cursor."""
+    """At each bucket's cursor, write (source, `first` + position) and the column's low bits."""
     for i in range(len(dst)):
-        if i + 2 * AHEAD < len(dst):
-            prefetch(address(cursors) + _column(dst[i + 2 * AHEAD], parts) * cursors.itemsize)
-            ahead = cursors[np.uint64(_column(dst[i + AHEAD], parts))]
-            prefetch(address(edges) + ahead * edges.strides[0])
-        column = np.uint64(_column(dst[i], parts))
-        at = np.uint64(cursors[column])
-        edges[at, 0], edges[at, 1] = src[i], first + i
-        cursors[column] += 1
+        column = _column(dst[i], parts)
+        bucket = np.uint64(column >> shift)
+        at = cursors[bucket]
+        prefetch(address(edges) + at * 2 * edges.itemsize + LINE)
+        prefetch(address(low) + at * low.itemsize + LINE)
+        edges[np.uint64(at), 0], edges[np.uint64(at), 1] = src[i], first + i
+        low[np.uint64(at)], cursors[bucket] = column & ((1 << shift) - 1), at + 1
+
+
+@kernel
+def sort_buckets(ptr: Array, shift: int, edges: Array, low: Array, starts: Array) -> None:
+    """Order the buckets between the offsets `ptr`, and note where each of their columns starts."""
+    largest = 0
+    for bucket in range(len(ptr) - 1):
+        largest = max(largest, ptr[bucket + 1] - ptr[bucket])
+    held, cursors = np.empty((largest, 2), edges.dtype), np.empty(1 << shift, edges.dtype)
+    for bucket in range(len(ptr) - 1):
+        own, columns = edges[ptr[bucket] : ptr[bucket + 1]], low[ptr[bucket] : ptr[bucket + 1]]
+        own_starts, total = starts[bucket << shift : (bucket + 1) << shift], 0
+        cursors[:] = 0
+        for i in range(len(columns)):
+            cursors[columns[i]] += 1
+        for column in range(len(own_starts)):
+            own_starts[column] = ptr[bucket] + total
+            cursors[column], total = total, total + cursors[column]
+        for i in range(len(columns)):
+            at = np.uint64(cursors[columns[i]])
+            held[at, 0], held[at, 1] = own[i, 0], own[i, 1]
+            cursors[columns[i]] += 1
+        copy(address(own), address(held), own.size * own.itemsize)
 
 
 @kernel

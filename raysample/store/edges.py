@@ -11,12 +11,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
-from raysample.kernels import book, csc
+from raysample.kernels import book, csc, ragged
 from raysample.kernels.jit import Array
 from raysample.store.schema import EdgeType, Schema
 from raysample.store.times import ALWAYS, NEVER
 
 _LEAST_SHARE = 1 << 18  # edges that are worth a thread
+_BUCKETS = 1024  # at most, unless each would then have more than 2**16 columns
 _NO_VALUES = np.empty(0, np.int64)
 
 
@@ -100,18 +101,25 @@ def sort_by_column(
     src: Array, dst: Array, parts: int, num_columns: int, dtype: Any, threads: int = 1
 ) -> tuple[Array, Array]:
     """The columns' offsets, and their (source, position in the input) pairs, in input order."""
-    shares = _even_shares(len(dst), min(threads, len(dst) // max(num_columns, 1)))
-    cursors, colptr = (
-        np.zeros((len(shares) - 1, num_columns), dtype),
-        np.empty(num_columns + 1, dtype),
-    )
-    pairs = np.empty((len(dst), 2), dtype)
-    _in_shares(lambda n, own: csc.count_columns(dst[own], parts, cursors[n]), shares)
-    csc.start_columns(cursors, colptr)
-    _in_shares(
-        lambda n, own: csc.fill_columns(src[own], dst[own], own.start, parts, cursors[n], pairs),
-        shares,
-    )
+    shift = min((num_columns // _BUCKETS).bit_length(), 16)
+    shares = _even_shares(len(dst), threads)
+    counts = np.zeros((len(shares) - 1, (num_columns >> shift) + 1), np.int64)
+    _in_shares(lambda n, own: csc.count_buckets(dst[own], parts, shift, counts[n]), shares)
+    ptr = ragged.offsets(counts.sum(0))
+    cursors = ptr[:-1] + counts.cumsum(0) - counts
+    pairs, low = np.empty((len(dst), 2), dtype), np.empty(len(dst), np.uint16)
+    colptr = np.full(num_columns + 1, len(dst), dtype)
+
+    def fill(n: int, own: slice) -> None:
+        csc.fill_buckets(src[own], dst[own], own.start, parts, shift, cursors[n], pairs, low)
+
+    def sort(_: int, own: slice) -> None:
+        csc.sort_buckets(
+            ptr[own.start : own.stop + 1], shift, pairs, low, colptr[own.start << shift :]
+        )
+
+    _in_shares(fill, shares)
+    _in_shares(sort, np.searchsorted(ptr, shares))
     return colptr, pairs
 
 
