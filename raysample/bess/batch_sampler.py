@@ -3,13 +3,14 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from raysample.bess.steps import Shard, Step, StepMaker
 from raysample.kernels.jit import Array
+from raysample.pipeline.relay import Relay
 from raysample.sampling.checks import checked_count
 from raysample.sampling.prefetch import ahead, default_threads
 from raysample.sampling.progress import Progress, digest
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
     from ray.data import Dataset
     from torch import Tensor
 
-    from raysample.bess.rows import RowStream, SharedSampler
+    from raysample.bess.rows import SharedSampler
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,11 +85,14 @@ class ShardedBatchSampler(StepMaker):
 
     _shuffled: bool | None = None  # the order of the epoch that is under way
     _stored: Any = None  # this sampler in Ray's object store
-    _stream: "RowStream | None" = None
 
     @cached_property
     def _progress(self) -> Progress:
         return Progress()
+
+    @cached_property
+    def _relay(self) -> Relay:
+        return Relay()
 
     @property
     def steps_per_epoch(self) -> int:
@@ -173,17 +177,15 @@ class ShardedBatchSampler(StepMaker):
 
         With `rows`, a `to_dataset(shard=shard)` or a `DataIterator` over it, those rows instead.
         """
-        from raysample.bess.rows import RowStream, decode
+        from raysample.bess.rows import decode, route
 
         self.check_shard(shard)
         if rows is not None:
             return map(_tensors, decode(self, rows, shard))
-        epoch, steps = self._begin(self._schedule(shuffle))
-        start = (epoch, self._progress.position, shuffle, shard)
-        if self._stream is None or self._stream.next_start != start:
-            self._stream = RowStream(self, *start)
-        self._stream.next_start = None  # taken, so that a second iterator gets a stream of its own
-        return map(_tensors, self._deliver(epoch, steps, self._stream.take_epoch(len(steps))))
+        epoch, steps = self._begin(schedule := self._schedule(shuffle))
+        start, made = (epoch, self._progress.position), partial(route, self, schedule, shard)
+        items = self._relay.epoch(made, shard, schedule, start, len(steps))
+        return map(_tensors, self._deliver(epoch, steps, items))
 
     def share(self) -> "SharedSampler":
         """A small handle for trainers. All that `open()` it read one copy on each machine."""
@@ -193,7 +195,7 @@ class ShardedBatchSampler(StepMaker):
 
     def close(self) -> None:
         """Stop the Ray Data workers of `iter_batches`, as dropping the sampler also does."""
-        self._stream = None
+        vars(self).pop("_relay", None)
 
     def set_epoch(self, epoch: int) -> None:
         self._progress.set_epoch(epoch)
@@ -220,7 +222,7 @@ class ShardedBatchSampler(StepMaker):
             raise ValueError(f"'shard' must be among the {self.n_shard} shards, not {shard}")
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_progress": self._progress, "_stored": None, "_stream": None}
+        return {**vars(self), "_progress": self._progress, "_stored": None, "_relay": Relay()}
 
     def _schedule(self, shuffle: bool) -> Schedule:
         return Schedule(len(self), self.partition_sample_size, bool(shuffle), False, self.seed)

@@ -2,7 +2,6 @@
 
 from collections.abc import Generator, Iterable, Iterator
 from dataclasses import dataclass
-from itertools import count
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,6 +13,7 @@ from raysample.bess.steps import Shard, Step, copied
 from raysample.kernels import buffers
 from raysample.kernels.jit import Array
 from raysample.pipeline import execution, tickets
+from raysample.pipeline.relay import Route
 from raysample.sampling import arrow
 from raysample.sampling.schedule import EPOCH, INDEX, Schedule
 from raysample.serving import cluster
@@ -97,7 +97,7 @@ def decode(sampler: "ShardedBatchSampler", rows: Any, shard: Shard) -> Iterator[
     return _steps(execution.tables(rows), _example(sampler, shard)[1])
 
 
-def _steps(tables: Iterable[pa.Table], like: Step) -> Iterator[Step]:
+def _steps(tables: Iterable[pa.Table], like: Step) -> Generator[Step, None, None]:
     keys = {key: ("", key) for key in like}
     for _, block in (own for table in tables for own in arrow.blocks(table, keys)):
         for key, array in like.items():
@@ -112,21 +112,6 @@ def _steps(tables: Iterable[pa.Table], like: Step) -> Iterator[Step]:
             }
 
 
-class RowStream:
-    """The steps from one place on, without end. Dropping it stops the workers."""
-
-    def __init__(
-        self, sampler: "ShardedBatchSampler", epoch: int, position: int, shuffle: bool, shard: Shard
-    ) -> None:
-        schedule = sampler._schedule(shuffle)
-        stage = _stage(sampler, schedule, shard)
-        epochs = (schedule.steps(e, position * (e == epoch)) for e in count(epoch))
-        self._stream = execution.Stream(stage, tickets.cut(epochs, stage.row_bytes))
-        self._like = _example(sampler, shard)[1]
-        self._epoch, self._options = epoch, (shuffle, shard)
-        self.next_start: tuple[Any, ...] | None = None  # None within an epoch
-
-    def take_epoch(self, size: int) -> Generator[Step, None, None]:
-        yield from _steps(self._stream.take(size), self._like)
-        self._epoch += 1
-        self.next_start = (self._epoch, 0, *self._options)
+def route(sampler: "ShardedBatchSampler", schedule: Schedule, shard: Shard) -> Route:
+    like = _example(sampler, shard)[1]
+    return Route(_stage(sampler, schedule, shard), lambda tables: _steps(tables, like))

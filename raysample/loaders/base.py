@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -21,14 +22,18 @@ from raysample.kernels.ragged import Ragged
 from raysample.loaders import batching
 from raysample.loaders.decoder import Decoder
 from raysample.loaders.delivery import Delivery
-from raysample.loaders.pipelines import Pipelines
+from raysample.loaders.rows import RowSource
 from raysample.loaders.sampler import checked_seed, draw_key
 from raysample.loaders.stats import Stats
+from raysample.pipeline.relay import Relay, Route
 from raysample.sampling.checks import checked_count
 from raysample.sampling.prefetch import default_threads
 from raysample.sampling.progress import Progress, digest
 from raysample.sampling.schedule import END
 from raysample.sampling.tasks import Plan, Task
+
+# A short epoch's start-up is worth the memory for making its first batches during the last one.
+_SHORT_EPOCH_BYTES = 256 << 20
 
 
 class Loader(DataLoader[Any]):
@@ -63,11 +68,12 @@ class Loader(DataLoader[Any]):
         self.data, self.transform, self.attrs = data, transform, attrs
         self._graph, self._device = graph, Device.of(device, pin_memory)
         self._batching = batching.Batching(size, self.batch_size, shuffle, self.drop_last, sampler)
-        self._fixed_seed = checked_seed(seed)
-        self.seed = draw_key(self.generator).item() if seed is None else self._fixed_seed
+        self._fixed_seed = fixed = checked_seed(seed)
+        self.seed: int = draw_key(self.generator).item() if fixed is None else fixed
         self._progress, self._calls = Progress(), 0
         self._delivery = Delivery(self.num_workers or default_threads(), Stats())
-        self._pipelines = Pipelines(self._batching.typical_size, not self._epochs_differ)
+        self._rows = RowSource(self._batching.typical_size, not self._epochs_differ)
+        self._relay = Relay()
         self._cache: Any = None
         self._task()
         self._assemblers(self._attributes())
@@ -82,6 +88,10 @@ class Loader(DataLoader[Any]):
     def _arguments(self) -> dict[str, tuple[Any, ...]]:
         """The values of the arguments that decide what is sampled."""
         raise NotImplementedError
+
+    def _settings(self) -> tuple[Any, ...]:
+        """What a script may change between epochs, so that a running pipeline must start anew."""
+        return self._task().options, repr(self.attrs)
 
     def _attributes(self) -> Payload:
         graph = self._graph
@@ -110,7 +120,7 @@ class Loader(DataLoader[Any]):
         return Plan(self._task(), self._batching.schedule(self.seed, epochs))
 
     def _decoder(self, assemblers: Callable[[int], Assembler]) -> Decoder:
-        example = self._pipelines.example(self._task(), self._batching.size)
+        example = self._rows.example(self._task(), self._batching.size)
         return Decoder.of(assemblers, example, self.transform)
 
     def __len__(self) -> int:
@@ -136,13 +146,25 @@ class Loader(DataLoader[Any]):
     def _made(self, plan: Plan, start: tuple[int, int], steps: Array) -> Generator[Any, None, None]:
         if not len(steps):
             return
-        assemblers = self._assemblers(self._payload())
-        if not plan.task.partitions.is_served:
-            yield from self._delivery.sampled(plan, steps, assemblers(start[0]))
-            return
+        if plan.task.partitions.is_served:
+            route, settings = partial(self._route, plan), self._settings()
+            yield from self._relay.epoch(route, settings, plan.schedule, start, len(steps))
+        else:
+            assembler = self._assemblers(self._payload())(start[0])
+            yield from self._delivery.sampled(plan, steps, assembler)
+
+    def _route(self, plan: Plan) -> Route:
+        assemblers, delivery = self._assemblers(self._payload()), self._delivery
         decoder = replace(self._decoder(assemblers), limits={})  # our own rows need no check
-        with self._pipelines.rows(plan, start, len(steps)) as tables:
-            yield from self._delivery.decoded(decoder.blocks(tables), assemblers)
+        epoch_bytes = len(self) * assemblers(0).size(
+            self._rows.example(plan.task, plan.schedule.size)
+        )
+        return Route(
+            self._rows.stage(plan),
+            lambda tables: delivery.decoded(decoder.blocks(tables), assemblers),
+            self._rows.may_span,
+            decodes_on=epoch_bytes <= _SHORT_EPOCH_BYTES,
+        )
 
     def _delivered(self, made: Generator[Any, None, None]) -> Generator[Any, None, None]:
         stats, asked = self._delivery.stats, time.perf_counter()
@@ -179,7 +201,7 @@ class Loader(DataLoader[Any]):
             raise ValueError("With a 'sampler' or 'batch_sampler', to_dataset needs 'epochs'")
         pinned = self._progress.pinned(epochs)
         attributes = self._attributes().attributes if features else None
-        return self._pipelines.dataset(self._plan(pinned), pinned, attributes, epochs is None)
+        return self._rows.dataset(self._plan(pinned), pinned, attributes, epochs is None)
 
     def decoder(self) -> Decoder:
         """A picklable function from rows of `to_dataset` to their batches, for `map_batches`."""
@@ -236,7 +258,7 @@ class Loader(DataLoader[Any]):
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy has its own place, threads and pipeline."""
-        own = {name: copy.copy(getattr(self, name)) for name in ("_progress", "_pipelines")}
+        own = {name: copy.copy(getattr(self, name)) for name in ("_progress", "_rows", "_relay")}
         own |= {"_delivery": replace(self._delivery, stats=Stats()), "_cache": None}
         return self.__dict__ | own
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 from raysample.batch.assemble import Assembler, Prepared, widened
@@ -45,17 +46,24 @@ class Delivery:
     def _prepared(self, assembler: Assembler, block: Block) -> Prepared:
         with self.stats.timing("fetch"):
             prepared = assembler.prepare(block)
-        self.stats.count_rows(prepared.fetched)
         self.batch_bytes = assembler.size(block) / num_batches(block)
         return prepared
 
-    def _assembled(self, group: _Group) -> list[tuple[Assembler, Any]]:
+    def _assembled(self, group: _Group) -> tuple[_Group, list[Any]]:
         assembler, prepared, start, stop = group
         with self.stats.timing("assemble"):
-            return [(assembler, batch) for batch in assembler.assemble(prepared, start, stop)]
+            return group, assembler.assemble(prepared, start, stop)
+
+    def _handed_over(self, group: _Group, batches: list[Any]) -> Iterator[tuple[Assembler, Any]]:
+        assembler, prepared, start, _ = group
+        if not start:
+            self.stats.count_rows(prepared.fetched)
+        batches.reverse()
+        while batches:  # so that a delivered batch's buffers are free as soon as it is
+            yield assembler, batches.pop()
 
     def sampled(self, plan: Plan, steps: Array, assembler: Assembler) -> Generator[Any, None, None]:
-        def make(bounds: tuple[int, int]) -> tuple[list[Any], list[_Group]]:
+        def make(bounds: tuple[int, int]) -> tuple[tuple[_Group, list[Any]], list[_Group]]:
             """Of batches that turn out far larger than the last ones, only the first are made."""
             with self.stats.timing("sample"):
                 block = plan.sample(steps[slice(*bounds)])
@@ -68,9 +76,9 @@ class Delivery:
             return self._assembled(first), rest
 
         with closing(ahead(make, self._bounds(len(steps)), self.threads)) as groups:
-            for made, rest in groups:
-                yield from _emptied(made)
-                yield from _flattened(self._assembled(group) for group in rest)
+            for first, rest in groups:
+                for made in chain([first], map(self._assembled, rest)):
+                    yield from self._handed_over(*made)
 
     def decoded(
         self, blocks: Iterable[tuple[int, Block]], assemblers: Callable[[int], Assembler]
@@ -92,18 +100,10 @@ class Delivery:
             prepared = self._prepared(assembler, widened(block))
             return [(assembler, prepared, *own) for own in self._bounds(num_batches(block))]
 
-        groups = _flattened(ahead(prepare, shares(), 1))
-        return _flattened(ahead(self._assembled, groups, self.threads))
+        def groups() -> Iterator[_Group]:
+            with closing(ahead(prepare, shares(), 1)) as prepared:
+                yield from chain.from_iterable(prepared)
 
-
-def _emptied(items: list[Any]) -> Iterator[Any]:
-    """So that a delivered batch's buffers are free as soon as it is."""
-    items.reverse()
-    while items:
-        yield items.pop()
-
-
-def _flattened(lists: Generator[list[Any], None, None]) -> Generator[Any, None, None]:
-    with closing(lists):
-        for items in lists:
-            yield from _emptied(items)
+        with closing(ahead(self._assembled, groups(), self.threads)) as assembled:
+            for made in assembled:
+                yield from self._handed_over(*made)

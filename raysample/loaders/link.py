@@ -6,9 +6,11 @@ from collections.abc import Callable
 from dataclasses import replace as changed
 from typing import Any
 
+from msgspec import structs
+
 from raysample.batch.assemble import SeedLayout
 from raysample.batch.padding import Padding
-from raysample.batch.tensors import as_bits, as_numbers, as_tensor
+from raysample.batch.tensors import as_bits, as_numbers, as_tensor, dtype_name
 from raysample.loaders import inputs, link_rules
 from raysample.loaders.neighbor import SamplerLoader, take_sampler
 from raysample.loaders.sampler import NeighborSampler
@@ -48,21 +50,10 @@ class LinkNeighborLoader(SamplerLoader):
         input_id: Any = None,
         **kwargs: Any,
     ) -> None:
-        kwargs |= {
-            "num_neighbors": num_neighbors,
-            "replace": replace,
-            "subgraph_type": subgraph_type,
-            "disjoint": disjoint,
-            "temporal_strategy": temporal_strategy,
-            "time_attr": time_attr,
-            "weight_attr": weight_attr,
-            "directed": directed,
-            "transform": transform,
-            "transform_sampler_output": transform_sampler_output,
-        }
+        sampler, kwargs = take_sampler(locals())
         given = ("binary", neg_sampling_ratio) if neg_sampling_ratio else neg_sampling
         self.neg_sampling = sampling = link_rules.negative_sampling(given)
-        self.link_sampler = sampler = take_sampler(data, neighbor_sampler, kwargs)
+        self.link_sampler = sampler
         self.edge_label_index = edge_label_index
         named, index = inputs.split_edge_type(sampler.graph.schema, edge_label_index)
         labels = inputs.link_inputs(
@@ -89,6 +80,9 @@ class LinkNeighborLoader(SamplerLoader):
         layout = batch_size + 1, negatives, (src, dst)
         return Padding.of(self.pad, self._graph.schema, task.options, seeds, *layout)
 
+    def _settings(self) -> tuple[Any, ...]:
+        return *super()._settings(), self._task().hiding
+
     def _arguments(self) -> dict[str, tuple[Any, ...]]:
         task, sampling = self._task(), self.neg_sampling
         weights = (sampling.src_weight, sampling.dst_weight) if sampling else ()
@@ -111,10 +105,6 @@ def _spare_zero(labels: inputs.Labels) -> inputs.Labels:
     values = as_tensor(labels.inputs.labels, labels.column)
     if values.min() != 0:
         return labels
-    values = values + 1
-    column = (
-        labels.column
-        if labels.column.dtype != "bool"
-        else type(labels.column)("int64", labels.column.shape)
-    )
-    return changed(labels, inputs=changed(labels.inputs, labels=as_bits(values)), column=column)
+    shifted = values + 1
+    column = structs.replace(labels.column, dtype=dtype_name(shifted.dtype))
+    return changed(labels, inputs=changed(labels.inputs, labels=as_bits(shifted)), column=column)

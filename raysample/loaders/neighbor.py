@@ -16,13 +16,17 @@ from raysample.loaders.sampler import NeighborSampler
 from raysample.sampling.block import Block, slice_block
 
 _OPTIONS = [n for n in inspect.signature(NeighborSampler).parameters if n not in ("data", "seed")]
+_HOOKS = ("transform", "transform_sampler_output")
 
 
-def take_sampler(data: Any, given: Any, arguments: dict[str, Any]) -> NeighborSampler:
-    """The user's sampler, or one made from its `arguments`, which are removed either way."""
-    options = {name: arguments.pop(name) for name in _OPTIONS if name in arguments}
+def take_sampler(arguments: dict[str, Any]) -> tuple[NeighborSampler, dict[str, Any]]:
+    """From a loader's `locals()`: the user's sampler or a new one, and the other keywords."""
+    data, given = arguments["data"], arguments["neighbor_sampler"]
+    named = {name: arguments[name] for name in (*_OPTIONS, *_HOOKS) if name in arguments}
+    rest = arguments["kwargs"] | named
+    options = {name: rest.pop(name) for name in _OPTIONS if name in rest}
     if given is None:
-        return NeighborSampler(data, **options)
+        return NeighborSampler(data, **options), rest
     methods = ("sample_from_nodes", "sample_from_edges")
     if any(getattr(type(given), m, None) is not getattr(NeighborSampler, m) for m in methods):
         raise TypeError(
@@ -31,9 +35,9 @@ def take_sampler(data: Any, given: Any, arguments: dict[str, Any]) -> NeighborSa
             "NodeLoader and LinkLoader take any sampler."
         )
     sampler: NeighborSampler = given
-    if sampler.seed is not None and arguments.get("seed") is None:
-        arguments["seed"] = sampler.seed
-    return sampler
+    if sampler.seed is not None and rest.get("seed") is None:
+        rest["seed"] = sampler.seed
+    return sampler, rest
 
 
 class SamplerLoader(Loader):
@@ -49,10 +53,10 @@ class SamplerLoader(Loader):
         pad: Any = False,
         **kwargs: Any,
     ) -> None:
-        if pad is not False and pad is not None and transform_sampler_output:
+        self.pad = None if pad is False else pad
+        if self.pad is not None and transform_sampler_output:
             raise ValueError("'pad' cannot bound what 'transform_sampler_output' returns")
         self.transform_sampler_output, self.custom_cls = transform_sampler_output, custom_cls
-        self.pad = None if pad is False else pad
         super().__init__(data, copy.copy(sampler.graph), size, **kwargs)
 
     def _layout(self) -> SeedLayout:
@@ -70,6 +74,9 @@ class SamplerLoader(Loader):
         assembler = DataAssembler(payload, self._layout(), self._device, padding)
         hook = self.transform_sampler_output
         return _Always(_Hooked(assembler, hook) if hook else assembler)
+
+    def _settings(self) -> tuple[Any, ...]:
+        return *super()._settings(), repr(self.pad), self.custom_cls, self.transform_sampler_output
 
     def _sampling_arguments(self) -> dict[str, tuple[Any, ...]]:
         options = self._task().options

@@ -41,19 +41,8 @@ class NeighborLoader(SamplerLoader):
         input_id: Any = None,
         **kwargs: Any,
     ) -> None:
-        kwargs |= {
-            "num_neighbors": num_neighbors,
-            "replace": replace,
-            "subgraph_type": subgraph_type,
-            "disjoint": disjoint,
-            "temporal_strategy": temporal_strategy,
-            "time_attr": time_attr,
-            "weight_attr": weight_attr,
-            "directed": directed,
-            "transform": transform,
-            "transform_sampler_output": transform_sampler_output,
-        }
-        self.node_sampler = sampler = take_sampler(data, neighbor_sampler, kwargs)
+        sampler, kwargs = take_sampler(locals())
+        self.node_sampler = sampler
         self.input_nodes, self.input_time = input_nodes, input_time
         self._node_type, nodes = inputs.split_type(sampler.graph.schema, input_nodes)
         self._inputs = inputs.node_inputs(

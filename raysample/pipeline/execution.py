@@ -130,7 +130,7 @@ def _blocks(rows: Any) -> Generator[pa.Table, None, None]:
 
 
 class Stream:
-    """One pipeline that runs on across epoch ends, so that short epochs start it only once."""
+    """The rows of any number of tickets, through one execution after another."""
 
     def __init__(self, stage: Stage, tickets: Iterator[Array]) -> None:
         self._tables = _Tables(_run(stage, tickets))

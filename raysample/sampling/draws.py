@@ -110,12 +110,12 @@ class Columns:
         if not ways.any():
             return None
         nodes = query.nodes.values
-        bans = query.banned[1:] if query.banned else (_NO_SPANS, np.empty(0, nodes.dtype))
+        _, spans, banned = query.banned or (None, _NO_SPANS, np.empty(0, nodes.dtype))
         added = Ragged(np.empty((0, 2), nodes.dtype), NO_TIMES)
         if augment.ADD_EDGES in self._rules[:, augment.KIND]:
             own = zip(self._schema.edge_types, query.entries())
             added = ragged.stack([self._partitions[0].added(t, nodes[at]) for t, at in own])
-        return hop.Filters(ways, *bans, added.ptr, added.values)
+        return hop.Filters(ways, spans, banned, added.ptr, added.values)
 
     def are_linked(self, edge_type: EdgeType, src: Array, dst: Array, latest: Array) -> Array:
         """Whether each pair has a visible edge."""

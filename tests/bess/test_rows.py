@@ -84,7 +84,7 @@ def test_a_dropped_sampler_stops_its_pipeline():
         return {thread for thread in threading.enumerate() if "Executor" in type(thread).__name__}
 
     before, own = executors(), sampler()
-    next(own.iter_batches())
+    list(own.iter_batches())
     assert executors() - before
     del own
     gc.collect()

@@ -11,9 +11,10 @@ import torch
 
 import raysample
 from raysample import NeighborLoader, NeighborSampler, open_graph, serve_graph
+from raysample.loaders import base
 from raysample.serving import placement
 from tests.graphs import RATES, plain_graph, same, stored, typed_graph
-from tests.loaders.kinds import KINDS, STORED, nodes
+from tests.loaders.kinds import KINDS, STORED, links, nodes
 from tests.serving.processes import living_actors, soon
 
 pytestmark = pytest.mark.usefixtures("local_ray")
@@ -73,6 +74,23 @@ def test_a_broken_pass_or_a_dropped_loader_leaves_nothing_behind(tmp_path, small
     del loader, graph
     assert soon(lambda: ours(threading.enumerate()) == threads)
     assert soon(lambda: gc.collect() >= 0 and not living_actors("PartitionActor"))  # Ray's cycles
+
+
+@pytest.mark.parametrize("short_epoch_bytes", [0, 2**30])
+def test_changes_between_epochs_reach_the_next_one(tmp_path, monkeypatch, short_epoch_bytes):
+    monkeypatch.setattr(base, "_SHORT_EPOCH_BYTES", short_epoch_bytes)
+    path = stored(typed_graph(), tmp_path, 2, **STORED)
+    with serve_graph(path) as graph:
+        both = [links(own, time_attr=False) for own in (graph, open_graph(path))]
+        for change in (
+            lambda loader: None,
+            lambda loader: None,
+            lambda loader: setattr(loader, "attrs", ["x"]),
+            lambda loader: setattr(loader.link_sampler, "exclude_supervision", False),
+        ):
+            for loader in both:
+                change(loader)
+            assert same(*both)
 
 
 def test_a_slow_trainer_causes_back_pressure_and_no_busy_loop(tmp_path, small_blocks):
