@@ -5,11 +5,11 @@ from .batch.layers import Layer as Layer
 from .batch.layers import layers as layers
 from .batch.trim import TrimToLayer as TrimToLayer
 from .batch.trim import trim_to_layer as trim_to_layer
+from .graph.extend import add_column as add_column
 from .graph.graph import Graph as Graph
 from .graph.stores import open_graph as open_graph
 from .graph.stores import serve_graph as serve_graph
 from .graph.stores import stop_serving as stop_serving
-from .graph.write import add_column as add_column
 from .graph.write import write_graph as write_graph
 from .ingest.options import build_graph as build_graph
 from .ingest.rows import InputError as InputError

@@ -127,12 +127,10 @@ def info(
     """Describe a store."""
     from raysample.ingest.summary import summarize
     from raysample.store.location import Location
-    from raysample.store.manifest import check_files, read_manifest, verify_checksums
+    from raysample.store.manifest import read_whole, verify_checksums
 
     store = Location.of(path)
-    manifest = read_manifest(store)
-    for part, files in enumerate(manifest.partitions):
-        check_files(store, files, part)
+    manifest = read_whole(store)
     if verify:
         verify_checksums(store, manifest)
     _print(summarize(store, manifest) | {"verified": verify}, as_json)

@@ -148,10 +148,12 @@ class DataAssembler:
         self.device.receive(fields.values())
         if payload.foreign:
             tables: dict[str, Table] = {table.id: table for table in payload.schema.tables}
+            sent = {id_: fields[id_].get(id_field(table)) for id_, table in tables.items()}
             for id_, name in payload.foreign:
-                own = ids.get(id_, {}).get(id_field(tables[id_]))
+                own = ids.get(id_, {}).get(field_name := id_field(tables[id_]))
                 if own is not None and name not in _OURS:
-                    rows = payload.index(tables[id_], name, own)
+                    is_ours = field_name not in payload.names(tables[id_])
+                    rows = payload.index(tables[id_], name, own, sent[id_] if is_ours else None)
                     fields[id_][name] = rows.to(target) if target and hasattr(rows, "to") else rows
         for id_, device in payload.edge_devices.items():
             fields[id_]["edge_index"] = fields[id_]["edge_index"].to(target or device)

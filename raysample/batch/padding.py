@@ -14,8 +14,8 @@ import numpy as np
 from raysample.kernels.jit import Array
 from raysample.kernels.ragged import Ragged, offsets
 from raysample.sampling.block import SEEDS, Block, num_batches
-from raysample.sampling.checks import checked_count
 from raysample.sampling.hops import Options
+from raysample.store.checks import checked_count
 from raysample.store.schema import Schema
 
 _MOST_SLOTS = 1 << 28  # nodes and edges of one batch

@@ -71,13 +71,15 @@ class Payload:
             chosen |= {table.id: set(names) for table in tables}
         return self.select(lambda table, name: name in chosen.get(table.id, ()))
 
-    def index(self, table: Table, name: str, ids: Tensor) -> Any:
-        """Rows of a foreign attribute, as the view shows them."""
+    def index(self, table: Table, name: str, ids: Tensor, sent: Tensor | None = None) -> Any:
+        """Rows of a foreign attribute, as the view shows them. `sent` holds the ids on the batch's
+        device; to copy them there now would make the trainer wait for its last step."""
         foreign = self.foreign[table.id, name]
         lookup = Lookup.of(table, ids.numpy(), self.attributes.view_of(table, name))
-        rows = foreign.take(torch.from_numpy(lookup.origins[-1]))
         if lookup.view is None and lookup.blank is None:
-            return rows
+            is_there = sent is not None and sent.device == getattr(foreign.values, "device", None)
+            return foreign.take(sent if sent is not None and is_there else ids)
+        rows = foreign.take(torch.from_numpy(lookup.origins[-1]))
         if not isinstance(rows, Tensor):
             if lookup.view:
                 raise TypeError(f"A view cannot change '{name}', which is not a tensor")

@@ -11,10 +11,10 @@ import numpy as np
 from raysample.bess.steps import Shard, Step, StepMaker
 from raysample.kernels.jit import Array
 from raysample.pipeline.relay import Relay
-from raysample.sampling.checks import checked_count
 from raysample.sampling.prefetch import ahead, default_threads
 from raysample.sampling.progress import Progress, digest
 from raysample.sampling.schedule import END, EPOCH, Schedule
+from raysample.store.checks import checked_count
 
 if TYPE_CHECKING:
     from ray.data import Dataset

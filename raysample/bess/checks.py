@@ -1,27 +1,23 @@
-"""Checks of users' arguments, whose errors name the argument and the value."""
+"""Checks of the shapes of the arrays that BESS takes."""
 
 from typing import Any
 
 import numpy as np
 
 from raysample.kernels.jit import Array
+from raysample.store.checks import checked_ids
 
 MOST_IDS = 2**31  # batches hold int32
 
 
 def ids(name: str, values: Any, bound: int, shape: tuple[int | None, ...] | None = None) -> Array:
     """An integer array with values in [0, bound). In `shape`, None stands for any length."""
-    array = np.asarray(values)
-    if array.dtype.kind not in "iu":
-        raise TypeError(f"'{name}' must hold integers, not {array.dtype}")
+    array = checked_ids(values, bound, name)
     if shape is not None and (
         array.ndim != len(shape) or any(n not in (None, m) for n, m in zip(shape, array.shape))
     ):
         wanted = ", ".join("n" if n is None else str(n) for n in shape)
         raise ValueError(f"'{name}' must have the shape [{wanted}], not {list(array.shape)}")
-    for value in (array.min(), array.max()) if array.size else ():
-        if not 0 <= value < bound:
-            raise ValueError(f"'{name}' holds {value}, which is outside [0, {bound})")
     return array
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from raysample.bess import checks
 from raysample.kernels.jit import Array
 from raysample.sampling import splits
-from raysample.sampling.checks import checked_count, one_of
+from raysample.store.checks import checked_count, one_of
 from raysample.store.location import Location, PathLike
 
 if TYPE_CHECKING:

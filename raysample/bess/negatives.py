@@ -8,7 +8,7 @@ from raysample.bess import checks
 from raysample.bess.draws import draw, generator
 from raysample.bess.sharding import Sharding
 from raysample.kernels.jit import Array
-from raysample.sampling.checks import checked_count, one_of
+from raysample.store.checks import checked_count, one_of
 
 
 class ShardedNegativeSampler(ABC):

@@ -12,7 +12,7 @@ from ray.data import Dataset
 from raysample.bess.steps import Shard, Step, copied
 from raysample.kernels import buffers
 from raysample.kernels.jit import Array
-from raysample.pipeline import execution, tickets
+from raysample.pipeline import execution, stream, tickets
 from raysample.pipeline.relay import Route
 from raysample.sampling import arrow
 from raysample.sampling.schedule import EPOCH, INDEX, Schedule
@@ -94,7 +94,7 @@ def dataset(
 
 def decode(sampler: "ShardedBatchSampler", rows: Any, shard: Shard) -> Iterator[Step]:
     """The steps in a `Dataset` or `DataIterator`."""
-    return _steps(execution.tables(rows), _example(sampler, shard)[1])
+    return _steps(stream.tables(rows), _example(sampler, shard)[1])
 
 
 def _steps(tables: Iterable[pa.Table], like: Step) -> Generator[Step, None, None]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from raysample.bess import checks
 from raysample.kernels.jit import Array
-from raysample.sampling.checks import checked_count
+from raysample.store.checks import checked_count
 
 
 @dataclass(frozen=True, eq=False)

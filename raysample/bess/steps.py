@@ -16,7 +16,7 @@ from raysample.bess.sharding import Sharding
 from raysample.bess.triple_set import DECIDING_ENDS, PartitionedTripleSet
 from raysample.kernels import buffers, triples
 from raysample.kernels.jit import Array
-from raysample.sampling.checks import checked_count, one_of
+from raysample.store.checks import checked_count, one_of
 
 Step: TypeAlias = dict[str, Array]  # every array starts with the axes (step, shard)
 Shard: TypeAlias = int | slice | None

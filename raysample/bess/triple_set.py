@@ -11,7 +11,7 @@ from raysample.bess.dataset import HEAD, TAIL, KGDataset, end_types
 from raysample.bess.sharding import Sharding
 from raysample.kernels.jit import Array
 from raysample.kernels.ragged import offsets
-from raysample.sampling.checks import one_of
+from raysample.store.checks import one_of
 
 DECIDING_ENDS = {"h_shard": (HEAD,), "t_shard": (TAIL,), "ht_shardpair": (HEAD, TAIL)}
 

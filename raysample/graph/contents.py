@@ -14,7 +14,7 @@ from torch_geometric.typing import SparseTensor, TensorFrame
 from raysample.batch.payload import Foreign
 from raysample.batch.tensors import as_bits, as_numbers, dtype_name
 from raysample.kernels.jit import Array
-from raysample.store.edges import checked_ids
+from raysample.store.checks import checked_ids
 from raysample.store.schema import NODE, RELATION, Column, EdgeType, NodeType, Schema
 
 _STRUCTURE = ("edge_index", "adj_t")

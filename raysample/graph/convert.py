@@ -13,14 +13,10 @@ from raysample.kernels import book
 from raysample.kernels.jit import Array
 from raysample.sampling.prefetch import default_threads
 from raysample.store import times
-from raysample.store.edges import (
-    EdgeList,
-    Tally,
-    build_columns,
-    checked_weights,
-    tally_node_times,
-)
+from raysample.store.checks import checked_weights
+from raysample.store.edges import EdgeList, build_columns
 from raysample.store.schema import Schema, Times
+from raysample.store.tally import Tally, tally_node_times
 
 
 def time_attrs(time_attr: Any) -> tuple[str, ...]:

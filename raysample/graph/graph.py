@@ -22,7 +22,7 @@ from raysample.sampling.augmentation import Augmentation
 from raysample.sampling.keys import find_keys
 from raysample.sampling.partitions import LocalPartitions, Partitions, read_rows
 from raysample.sampling.progress import digest
-from raysample.store.edges import checked_ids
+from raysample.store.checks import checked_ids
 from raysample.store.schema import ARROW, EdgeType, NodeType, Schema
 
 

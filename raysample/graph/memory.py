@@ -13,9 +13,9 @@ from raysample.graph.convert import Topology
 from raysample.graph.graph import Graph
 from raysample.sampling.attributes import Attributes
 from raysample.sampling.partitions import LocalPartitions
-from raysample.store.edges import complete
 from raysample.store.partition import Partition
 from raysample.store.schema import EdgeType
+from raysample.store.tally import complete
 
 
 class MemoryGraph(Graph):

@@ -3,10 +3,10 @@
 from pyarrow import fs
 
 from raysample.graph.graph import Graph
-from raysample.sampling.checks import checked_count, one_of
 from raysample.sampling.partitions import KERNELS, LocalPartitions
+from raysample.store.checks import checked_count, one_of
 from raysample.store.location import Location, PathLike
-from raysample.store.manifest import Manifest, check_files, read_manifest
+from raysample.store.manifest import Manifest, read_whole
 
 
 def open_graph(
@@ -61,7 +61,4 @@ def stop_serving(name: str) -> None:
 def _checked(store: Location, kernel: str) -> Manifest:
     if one_of("kernel", kernel, KERNELS) == "pyg-lib":
         import raysample.sampling.pyg_lib  # noqa: F401 (says so if it is missing)
-    manifest = read_manifest(store)
-    for part, files in enumerate(manifest.partitions):
-        check_files(store, files, part)
-    return manifest
+    return read_whole(store)

@@ -1,4 +1,4 @@
-"""Storing a PyG object, and adding a column to a store."""
+"""Storing a PyG object."""
 
 import json
 from collections.abc import Iterator
@@ -16,11 +16,10 @@ from raysample.graph.convert import Topology
 from raysample.graph.graph import Graph
 from raysample.kernels import book
 from raysample.kernels.jit import Array
-from raysample.store.edges import complete
 from raysample.store.location import Location, PathLike
-from raysample.store.manifest import read_manifest
 from raysample.store.partition import pack_values
 from raysample.store.schema import ARROW, Column, EdgeType, Schema, Table
+from raysample.store.tally import complete
 from raysample.store.writer import choose_partitions, drafting
 
 
@@ -48,7 +47,7 @@ def write_graph(
         for part, (arrays, own) in enumerate(topology.partitions(parts)):
             shares = [
                 *arrays.items(),
-                *_shares(rows, part, parts),
+                *shares_of(rows, part, parts),
                 *(tensors.items() if part == 0 else ()),
             ]
             files.append([draft.write(f"part-{part}", shares or [("empty", np.empty(0))])])
@@ -56,64 +55,7 @@ def write_graph(
         draft.publish(complete(schema, tallies), files)
 
 
-def add_column(
-    path: PathLike,
-    name: Any,
-    values: Any,
-    *,
-    overwrite: bool = False,
-    filesystem: fs.FileSystem | None = None,
-) -> None:
-    """Add a node or edge attribute to a store, with a row for each id, without rebuilding it.
-
-    The number of rows tells the type; where it does not, pass (type, name), or in a homogeneous
-    graph put `edge` in an edge attribute's name. Readers that are running keep what they opened.
-    """
-    store = Location.of(path, filesystem)
-    key, name = name if isinstance(name, tuple) else (None, name)
-    if not isinstance(name, str) or name in ("", "edge_index", "adj_t", "num_nodes"):
-        raise ValueError(f"'name' cannot be {name!r}")
-    stored, column = _stored(name, Foreign(values))
-    read_manifest(store)  # so that a missing store is named as such
-    with drafting(store, overwrite=True) as draft:
-        manifest = read_manifest(store)
-        schema, parts = manifest.schema, len(manifest.partitions)
-        table = _table_for(schema, key, name, len(stored))
-        sharing = [table] if schema.heterogeneous else [*schema.tables, schema.graph]
-        if name in (schema.weight_attr, *(schema.times.attrs if schema.times else ())):
-            raise ValueError(f"'name' is {name!r}, by which the store is sampled; rebuild it")
-        for other in (t for t in sharing if name in t.columns | t.values | t.tensors):
-            if name not in table.columns or other is not table:
-                raise ValueError(f"'name' is {name!r}, which another kind of attribute has")
-            if not overwrite:
-                raise ValueError(
-                    f"The attribute {name!r} exists. To replace it, pass overwrite=True."
-                )
-        array, files = table.column_array(name), []
-        for part, old in enumerate(manifest.partitions):
-            kept = (
-                replace(f, arrays={k: v for k, v in f.arrays.items() if k != array}) for f in old
-            )
-            new = draft.write(f"part-{part}", _shares({array: (table, stored)}, part, parts))
-            files.append([*(file for file in kept if file.arrays), new])
-        draft.publish(
-            _with(schema, [replace(table, columns=table.columns | {name: column})]), files
-        )
-
-
-def _table_for(schema: Schema, key: Any, name: str, count: int) -> Table:
-    tables = schema.tables if key is None else [schema.table(key)]
-    fitting = [table for table in tables if table.count == count]
-    if len(fitting) == 2 and not schema.heterogeneous:
-        return fitting["edge" in name]
-    if len(fitting) != 1:
-        counts = {table.key: table.count for table in fitting or tables}
-        advice = "; pass (type, name)" if fitting else ""
-        raise ValueError(f"'values' has {count} rows, and the types have {counts}{advice}")
-    return fitting[0]
-
-
-def _with(schema: Schema, tables: list[Any]) -> Schema:
+def with_tables(schema: Schema, tables: list[Any]) -> Schema:
     new = {table.id: table for table in tables}
     return replace(
         schema,
@@ -123,7 +65,7 @@ def _with(schema: Schema, tables: list[Any]) -> Schema:
     )
 
 
-def _shares(
+def shares_of(
     rows: dict[str, tuple[Table, Any]], part: int, parts: int
 ) -> Iterator[tuple[str, Array]]:
     for array, (table, values) in rows.items():
@@ -131,7 +73,7 @@ def _shares(
         yield array, own if isinstance(own, np.ndarray) else pack_values(own)
 
 
-def _stored(name: str, foreign: Foreign) -> tuple[Any, Column]:
+def as_stored(name: str, foreign: Foreign) -> tuple[Any, Column]:
     """An attribute's rows as an array of bits or, for Python values, an Arrow array."""
     values = contents.whole(foreign)
     if isinstance(values, Tensor) and values.is_sparse | values.is_sparse_csr:
@@ -170,7 +112,7 @@ def _described(
                     values
                 )
         for name, foreign in own.rows.items():
-            values, columns[name] = _stored(name, foreign)
+            values, columns[name] = as_stored(name, foreign)
             rows[table.column_array(name)] = table, values
         for name, value in own.constants.items():
             if isinstance(value, Tensor | np.ndarray) and (pair := contents.plain(value[None])):
@@ -184,7 +126,7 @@ def _described(
             raise ValueError(
                 f"{store._key} has attributes but no 'edge_index', so it cannot be stored"
             )
-    return _with(schema, tables), rows, tensors
+    return with_tables(schema, tables), rows, tensors
 
 
 def _json(name: str, value: Any) -> Any:

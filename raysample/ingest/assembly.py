@@ -13,9 +13,10 @@ from raysample.ingest.routing import Spill
 from raysample.ingest.staging import Nodes
 from raysample.kernels import book
 from raysample.kernels.jit import Array
-from raysample.store.edges import EdgeList, Tally, build_columns, tally_node_times
+from raysample.store.edges import EdgeList, build_columns
 from raysample.store.manifest import File
 from raysample.store.schema import EdgeType, Schema, Table
+from raysample.store.tally import Tally, tally_node_times
 from raysample.store.writer import Draft
 
 

@@ -19,10 +19,10 @@ from raysample.ingest.routing import EdgeRouter, NodeRouter, Spill, Spiller
 from raysample.ingest.rows import InputError
 from raysample.ingest.spec import GraphSpec, check
 from raysample.ingest.staging import Edges, Staged, Staging
-from raysample.store.edges import complete
 from raysample.store.location import Location
 from raysample.store.manifest import Manifest
 from raysample.store.schema import NODE, RELATION, EdgeType, NodeType, Origin, Remark, Schema, Times
+from raysample.store.tally import complete
 from raysample.store.writer import Draft, choose_partitions, drafting
 
 _SORT_INDICES, _SORT_TIMES, _SORT_WEIGHTS = 6, 40, 24  # what sorting holds for each edge; bytes

@@ -11,7 +11,7 @@ from raysample.ingest.chunks import Chunk, write_batches
 from raysample.ingest.npy import NpyFile
 from raysample.ingest.staging import Nodes, time_keys_of
 from raysample.ingest.values import matrix
-from raysample.kernels import book, csc
+from raysample.kernels import book, hashes
 from raysample.kernels.jit import Array
 from raysample.store.location import Location
 from raysample.store.schema import TimeKind
@@ -113,7 +113,7 @@ class EdgeRouter:
             return Routed(edges, attributes, backward)
         if not self.mirrored:
             return Routed(edges, attributes)
-        as_given, reversed_ = csc.hash_pairs(src, dst)
+        as_given, reversed_ = hashes.hash_pairs(src, dst)
         asymmetry = as_given - reversed_
         if chunk.loops:  # a loop is its own mirror
             keep = src != dst

@@ -14,12 +14,6 @@ def place(id_: int, parts: int) -> tuple[int, int]:
     return id_ - row * parts, row  # type: ignore[return-value]
 
 
-@inline
-def id_at(part: int, row: int, parts: int) -> int:
-    """The id in a row of a partition."""
-    return row * parts + part
-
-
 def owned(part: int, parts: int) -> slice:
     """The ids of a partition, in the order of its rows."""
     return slice(part, None, parts)
@@ -31,10 +25,6 @@ def num_owned(count: int, part: int, parts: int) -> int:
 
 def ids_at(part: int | Array, rows: Array, parts: int) -> Array:
     return rows * parts + part
-
-
-def owners_of(ids: Array, parts: int) -> Array:
-    return ids % parts
 
 
 def rows_of(ids: Array, parts: int) -> Array:

@@ -120,25 +120,3 @@ def drop_unknown(rows: Array, edge_ids: Array, run_ptr: Array) -> int:
             kept += rows[j] >= 0
         start, run_ptr[i] = run_ptr[i], kept
     return kept
-
-
-@kernel
-def distinct_pairs(row: Array, col: Array, num_rows: int, num_cols: int) -> Array:
-    """The position of the first of each distinct (col, row) pair, in the order of the pairs."""
-    order, before = np.arange(len(row)), np.empty(len(row), np.int64)
-    for ends, count in ((row, num_rows), (col, num_cols)):
-        order, before = before, order
-        cursors = np.zeros(count + 1, np.int64)
-        for i in range(len(ends)):
-            cursors[ends[i] + 1] += 1
-        for end in range(count):
-            cursors[end + 1] += cursors[end]
-        for i in before:
-            order[cursors[ends[i]]] = i
-            cursors[ends[i]] += 1
-    kept, last_row, last_col = 0, -1, -1
-    for i in order:
-        order[kept] = i
-        kept += (row[i] != last_row) | (col[i] != last_col)
-        last_row, last_col = row[i], col[i]
-    return order[:kept]

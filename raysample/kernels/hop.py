@@ -1,7 +1,7 @@
 """One hop's draws for all edge types, in tiles of the frontier whose passes stay in cache.
 
 `tables` is int64 [edge types, partitions, FIELDS], as in `columns`. `types` is int64
-[edge types, TRAITS], and `rules` holds all types' rules, as in `augment`, one type after another.
+[edge types, 4], and `rules` holds all types' rules, as in `augment`, one type after another.
 """
 
 from typing import NamedTuple
@@ -13,7 +13,7 @@ from raysample.kernels.choose import choose_filtered, choose_plain
 from raysample.kernels.columns import START, STOP, locate, most_picks, narrow, read_edges
 from raysample.kernels.jit import Array, kernel
 
-NUM_SOURCES, IS_TIMED, FIRST_RULE, END_OF_RULES, TRAITS = range(5)
+NUM_SOURCES, IS_TIMED, FIRST_RULE, END_OF_RULES = range(4)
 # How a type's edges are chosen: bits that add up.
 FILTERED, BY_WEIGHT, BY_EARLIEST = 1, 2, 4
 

@@ -19,10 +19,6 @@ class Ragged(NamedTuple):
     def of(cls, rows: Sequence[Array]) -> "Ragged":
         return cls(np.concatenate(rows), offsets([len(row) for row in rows]))
 
-    @classmethod
-    def of_matrix(cls, matrix: Array) -> "Ragged":
-        return cls(matrix.ravel(), np.arange(len(matrix) + 1) * matrix.shape[1])
-
     @property
     def sizes(self) -> Array:
         return self.ptr[1:] - self.ptr[:-1]

@@ -8,7 +8,7 @@ from torch_geometric.sampler import NumNeighbors
 
 from raysample.graph.convert import time_attrs
 from raysample.graph.graph import Graph
-from raysample.sampling.checks import checked_count
+from raysample.store.checks import checked_count
 from raysample.store.schema import Schema
 
 _MOST_HOPS = 1000

@@ -26,11 +26,11 @@ from raysample.loaders.rows import RowSource
 from raysample.loaders.sampler import checked_seed, draw_key
 from raysample.loaders.stats import Stats
 from raysample.pipeline.relay import Relay, Route
-from raysample.sampling.checks import checked_count
 from raysample.sampling.prefetch import default_threads
 from raysample.sampling.progress import Progress, digest
 from raysample.sampling.schedule import END
 from raysample.sampling.tasks import Plan, Task
+from raysample.store.checks import checked_count
 
 # A short epoch's start-up is worth the memory for making its first batches during the last one.
 _SHORT_EPOCH_BYTES = 256 << 20
@@ -209,7 +209,7 @@ class Loader(DataLoader[Any]):
 
     def iter_batches(self, rows: Any = None) -> Iterator[Any]:
         """The batches in a `Dataset` from `to_dataset`, or in a `DataIterator` over one."""
-        from raysample.pipeline import execution
+        from raysample.pipeline import stream
 
         if rows is None:
             return iter(self)
@@ -217,7 +217,7 @@ class Loader(DataLoader[Any]):
             raise TypeError(
                 f"'rows' must be a Ray Dataset or DataIterator (got {type(rows).__name__})"
             )
-        blocks = self.decoder().blocks(execution.tables(rows))
+        blocks = self.decoder().blocks(stream.tables(rows))
         return self._delivered(self._delivery.decoded(blocks, self._assemblers(self._payload())))
 
     def set_epoch(self, epoch: int) -> None:

@@ -12,9 +12,8 @@ from torch.utils.data import DistributedSampler
 from raysample.batch.tensors import as_numbers
 from raysample.kernels import random
 from raysample.kernels.ragged import Ragged
-from raysample.sampling.checks import checked_count
 from raysample.sampling.schedule import Schedule
-from raysample.store.edges import checked_ids
+from raysample.store.checks import checked_count, checked_ids
 
 # They tune worker processes, which a loader does not have, or PyG overrides them too.
 _WITHOUT_EFFECT = (

@@ -12,7 +12,7 @@ from raysample.loaders.stats import Stats
 from raysample.sampling import arrow
 from raysample.sampling.attributes import id_field
 from raysample.sampling.block import Block
-from raysample.store.edges import checked_ids
+from raysample.store.checks import checked_ids
 
 
 @dataclass(frozen=True)

@@ -1,28 +1,23 @@
-"""Users' seed nodes and labelled links, checked."""
+"""Users' seed nodes, checked."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import torch
 from torch_geometric.data import TensorAttr
 
 from raysample.batch.tensors import as_numbers
-from raysample.graph import choices, contents
+from raysample.graph import choices
 from raysample.graph.graph import Graph
 from raysample.kernels.jit import Array
 from raysample.loaders.arguments import conflict
-from raysample.sampling import splits
-from raysample.sampling.links import LinkInputs
-from raysample.sampling.negatives import Links
 from raysample.sampling.partitions import read_rows
 from raysample.sampling.tasks import NodeInputs
 from raysample.store import times
-from raysample.store.edges import checked_ids
-from raysample.store.schema import Column, EdgeType, NodeType, Schema
+from raysample.store.checks import checked_ids
+from raysample.store.schema import NodeType, Schema
 
 
-def _ids(values: Any, table: NodeType, schema: Schema, name: str) -> Array:
+def checked_nodes(values: Any, table: NodeType, schema: Schema, name: str) -> Array:
     """A copy, so that the user may change theirs."""
     ids = checked_ids(as_numbers(values), table.count, name)
     if ids.ndim != 1:
@@ -30,13 +25,13 @@ def _ids(values: Any, table: NodeType, schema: Schema, name: str) -> Array:
     return ids.astype(schema.index_dtype)
 
 
-def _input_ids(values: Any, count: int) -> Array | None:
+def checked_input_ids(values: Any, count: int) -> Array | None:
     if values is not None and (values := as_numbers(values)).shape != (count,):
         raise ValueError(f"'input_id' must hold {count} ids (got shape {values.shape})")
     return None if values is None else values.astype(np.int64)
 
 
-def _times(values: Any, count: int, schema: Schema, name: str) -> tuple[Array, Array]:
+def checked_times(values: Any, count: int, schema: Schema, name: str) -> tuple[Array, Array]:
     """A time for each seed: to sample by, and in the dtype in which batches carry it."""
     given, stamps = as_numbers(values), choices.seed_times(values, schema, name)
     if stamps.shape not in ((), (1,), (count,), (count, 1)):
@@ -45,7 +40,7 @@ def _times(values: Any, count: int, schema: Schema, name: str) -> tuple[Array, A
     return stamps, stamps.astype(given.dtype, copy=False) if given.dtype.kind in "if" else stamps
 
 
-def _node_times(graph: Graph, node_type: NodeType, ids: Array) -> Array:
+def node_times(graph: Graph, node_type: NodeType, ids: Array) -> Array:
     """As keys."""
     keys: Array = read_rows(graph.partitions, f"{node_type.id}/time", ids)
     return keys
@@ -79,132 +74,17 @@ def node_inputs(
     elif isinstance(nodes, str) or (nodes := as_numbers(nodes)).dtype == np.bool_:
         nodes = np.flatnonzero(choices.checked_mask(graph, node_type, nodes, "input_nodes"))
         input_id = nodes if input_id is None else input_id
-    nodes, stamps, given = _ids(nodes, node_type, schema, "input_nodes"), None, None
+    nodes, stamps, given = checked_nodes(nodes, node_type, schema, "input_nodes"), None, None
     if schema.times is None or time_attr is False:
         if time is not None:
             raise conflict("input_time", True)
     elif time is not None:
-        stamps, given = _times(time, len(nodes), schema, "input_time")
+        stamps, given = checked_times(time, len(nodes), schema, "input_time")
     elif node_type.timed:
-        stamps = times.from_keys(_node_times(graph, node_type, nodes), schema.times.kind)
+        stamps = times.from_keys(node_times(graph, node_type, nodes), schema.times.kind)
     elif time_attr is not None:
         raise ValueError(
             f"Seed time needs to be specified: nodes of type {node_type.key!r} have no "
             f"{time_attr!r}, so pass 'input_time'"
         )
-    return NodeInputs(node_type.id, nodes, _input_ids(input_id, len(nodes)), stamps, given)
-
-
-@dataclass(frozen=True)
-class Labels:
-    """Links with what is known of their type."""
-
-    key: tuple[str, str, str]
-    edge_type: EdgeType | None  # None if the graph has no such edges
-    inputs: LinkInputs
-    column: Column | None  # the form of `edge_label`
-    are_all_edges: bool
-
-
-def label_type(schema: Schema, key: Any) -> tuple[tuple[str, str, str], EdgeType | None]:
-    if (
-        isinstance(key, tuple | list)
-        and len(key) == 3
-        and tuple(key) not in [t.key for t in schema.edge_types]
-    ):
-        return (schema.node_type(key[0]).key, key[1], schema.node_type(key[2]).key), None
-    edge_type = schema.edge_type(key)
-    return edge_type.key, edge_type
-
-
-def split_edge_type(schema: Schema, given: Any) -> tuple[Any, Any]:
-    """The labels' type as named, and what is left of `edge_label_index`."""
-    if schema.heterogeneous and isinstance(given, tuple | list) and given:
-        if all(isinstance(part, str) for part in given):
-            is_named_mask = len(given) == 2 and all(
-                t.key[::2] != tuple(given) for t in schema.edge_types
-            )
-            return (given[0], given[1]) if is_named_mask else (given, None)
-        if (
-            len(given) == 2
-            and isinstance(given[0], tuple | list | str)
-            and isinstance(given[0][0], str)
-        ):
-            return given[0], given[1]
-    if len(schema.edge_types) > 1:
-        raise ValueError(
-            "'edge_label_index' must be an edge type, or (type, links), with a type such as "
-            f"{[t.key for t in schema.edge_types]} (got {given!r:.200})"
-        )
-    return None, given
-
-
-def link_inputs(
-    graph: Graph, named: Any, index: Any, label: Any, time: Any, input_id: Any, time_attr: Any
-) -> Labels:
-    """`index` holds pairs, or chooses among the graph's own edges; None is all of them."""
-    schema = graph.schema
-    key, edge_type = label_type(schema, named)
-    ends, edge_ids = schema.ends(key), None
-    is_choice = index is None or isinstance(index, str) or choices.is_time_range(index)
-    if is_choice or getattr(index, "dtype", None) in (torch.bool, np.bool_):
-        if edge_type is None:
-            raise ValueError(f"'edge_label_index' chooses edges of {key}, which the graph lacks")
-        choice = (
-            None
-            if index is None
-            else choices.edge_choice(graph, edge_type, index, "edge_label_index")
-        )
-        edge_ids, src, dst = splits.list_edges(graph.partitions, edge_type, choice)
-        input_id = (
-            edge_ids if input_id is None and (index is not None or graph.is_view) else input_id
-        )
-    else:
-        if (
-            not hasattr(index, "__len__")
-            or len(index) != 2
-            or np.shape(index[0]) != np.shape(index[1])
-        ):
-            raise ValueError(f"'edge_label_index' must have shape [2, links] (got {index!r:.200})")
-        src, dst = (_ids(index[i], ends[i], schema, "edge_label_index") for i in (0, 1))
-
-    stamps = given = None
-    if schema.times is None or time_attr is False:
-        if time is not None:
-            raise conflict("edge_label_time", True)
-    elif time is not None:
-        stamps, given = _times(time, len(src), schema, "edge_label_time")
-    elif edge_type and edge_ids is not None and edge_type.own_time:
-        name = next(
-            n for n in reversed(schema.times.attrs) if n in graph.payload().names(edge_type)
-        )
-        stamps, given = _times(graph.rows(edge_type, name, edge_ids), len(src), schema, name)
-    elif edge_ids is not None and any(end.timed for end in ends):  # when both ends exist
-        keys = [_node_times(graph, end, ids) for end, ids in zip(ends, (src, dst)) if end.timed]
-        stamps = given = times.from_keys(np.max(keys, axis=0), schema.times.kind)
-    elif time_attr is not None:
-        raise conflict("edge_label_time", False)
-
-    labels = column = None
-    if isinstance(label, str):
-        if edge_type is None or edge_ids is None or label not in graph.payload().names(edge_type):
-            raise ValueError(
-                f"'edge_label' is {label!r}, but a name must be that of an attribute of the "
-                "graph's own edges, among which 'edge_label_index' must choose"
-            )
-        label = graph.rows(edge_type, label, edge_ids)
-    if label is not None:
-        pair = contents.plain(label if isinstance(label, torch.Tensor) else np.asarray(label))
-        if pair is None or pair[0].shape[:1] != (len(src),):
-            raise ValueError(
-                f"'edge_label' must hold numbers for {len(src)} links (got {label!r:.200})"
-            )
-        labels, column = pair[0].copy(), pair[1]
-    inputs = LinkInputs(
-        (ends[0].id, ends[1].id),
-        Links(src, dst, stamps),
-        _input_ids(input_id, len(src)),
-        given,
-        labels,
-    )
-    return Labels(key, edge_type, inputs, column, index is None)
+    return NodeInputs(node_type.id, nodes, checked_input_ids(input_id, len(nodes)), stamps, given)

@@ -11,7 +11,8 @@ from msgspec import structs
 from raysample.batch.assemble import SeedLayout
 from raysample.batch.padding import Padding
 from raysample.batch.tensors import as_bits, as_numbers, as_tensor, dtype_name
-from raysample.loaders import inputs, link_rules
+from raysample.loaders import link_rules
+from raysample.loaders.labels import Labels, link_inputs, split_edge_type
 from raysample.loaders.neighbor import SamplerLoader, take_sampler
 from raysample.loaders.sampler import NeighborSampler
 from raysample.sampling.links import LinkTask
@@ -55,8 +56,8 @@ class LinkNeighborLoader(SamplerLoader):
         self.neg_sampling = sampling = link_rules.negative_sampling(given)
         self.link_sampler = sampler
         self.edge_label_index = edge_label_index
-        named, index = inputs.split_edge_type(sampler.graph.schema, edge_label_index)
-        labels = inputs.link_inputs(
+        named, index = split_edge_type(sampler.graph.schema, edge_label_index)
+        labels = link_inputs(
             sampler.graph, named, index, edge_label, edge_label_time, input_id, sampler.time_attr
         )
         self._labels = _spare_zero(labels) if sampling and sampling.is_binary() else labels
@@ -98,7 +99,7 @@ class LinkNeighborLoader(SamplerLoader):
         } | self._sampling_arguments()
 
 
-def _spare_zero(labels: inputs.Labels) -> inputs.Labels:
+def _spare_zero(labels: Labels) -> Labels:
     """As in PyG, labels that start at 0 move up by one, since 0 marks a negative."""
     if labels.inputs.labels is None or labels.column is None or not len(labels.inputs):
         return labels

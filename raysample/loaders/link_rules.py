@@ -9,12 +9,12 @@ from torch_geometric.sampler import NegativeSampling
 from raysample.batch.assemble import SeedLayout
 from raysample.batch.tensors import as_numbers
 from raysample.kernels.jit import Array
-from raysample.loaders.inputs import Labels
+from raysample.loaders.labels import Labels
 from raysample.sampling.candidates import Candidates
 from raysample.sampling.links import LinkTask
 from raysample.sampling.negatives import Negatives, pair_codes
 from raysample.sampling.progress import digest
-from raysample.store.edges import checked_weights
+from raysample.store.checks import checked_weights
 from raysample.store.schema import Column, EdgeType, NodeType
 
 if TYPE_CHECKING:

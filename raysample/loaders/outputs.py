@@ -10,7 +10,7 @@ from raysample.batch.assemble import SeedLayout, as_field
 from raysample.batch.tensors import as_bits, as_numbers
 from raysample.kernels.ragged import Ragged
 from raysample.sampling.block import SEEDS, Block
-from raysample.store.edges import checked_ids
+from raysample.store.checks import checked_ids
 from raysample.store.schema import Column, Schema
 
 _NODE_FIELDS = {"node": "n_id", "batch": "batch", "num_sampled_nodes": "num_sampled_nodes"}

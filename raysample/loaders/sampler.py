@@ -15,11 +15,12 @@ from raysample.kernels import random
 from raysample.kernels.jit import Array
 from raysample.kernels.ragged import Ragged
 from raysample.loaders import arguments, inputs, link_rules
+from raysample.loaders.labels import link_inputs
 from raysample.loaders.outputs import as_output
 from raysample.sampling.candidates import Candidates
-from raysample.sampling.checks import checked_count, one_of
 from raysample.sampling.hops import Options
 from raysample.sampling.tasks import NodeTask, Task
+from raysample.store.checks import checked_count, one_of
 from raysample.store.times import checked_window
 
 _SUBGRAPHS = ("directional", "bidirectional", "induced")
@@ -182,7 +183,7 @@ class NeighborSampler(BaseSampler):
 
     def sample_from_edges(self, index: Any, neg_sampling: Any = None) -> Any:
         """The subgraph around an `EdgeSamplerInput` and its negatives."""
-        labels = inputs.link_inputs(
+        labels = link_inputs(
             self.graph, index.input_type, (index.row, index.col), index.label, index.time,
             index.input_id, self.time_attr,
         )  # fmt: skip
@@ -211,7 +212,7 @@ class NeighborSampler(BaseSampler):
         )
         src = as_numbers(src)
         pairs = [src, np.zeros_like(src) if dst is None else dst]
-        labels = inputs.link_inputs(self.graph, edge_type, pairs, None, time, None, self.time_attr)
+        labels = link_inputs(self.graph, edge_type, pairs, None, time, None, self.time_attr)
         if dst is None:
             labels.inputs.links.dst[:] = -1
         slots = np.arange(len(src) * amount)

@@ -31,7 +31,7 @@ class _Running:
     """Items from some step on, epoch after epoch, until it is closed or dropped."""
 
     def __init__(self, route: Route, schedule: Schedule, start: tuple[int, int]) -> None:
-        from raysample.pipeline.execution import Stream
+        from raysample.pipeline.stream import Stream
 
         first, position = start
         epochs = [first] if schedule.orders else count(first)  # a user's sampler is read in turn

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from raysample.kernels.frontier import distinct_pairs
+from raysample.kernels.pairs import distinct_pairs
 from raysample.kernels.ragged import Ragged
 from raysample.sampling.block import Block, num_batches
 from raysample.store.schema import EdgeType, Schema

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from raysample.sampling.checks import checked_count
+from raysample.store.checks import checked_count
 
 _VERSION = 1
 

@@ -1,19 +1,16 @@
-"""One partition's edges in CSC form, and what the schema learns from them."""
+"""One partition's edges in CSC form."""
 
-import hashlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
-from functools import cache
 from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
-from msgspec.structs import replace
 
-from raysample.kernels import book, csc, ragged
+from raysample.kernels import book, csc, hashes, ragged
 from raysample.kernels.jit import Array
 from raysample.store.schema import EdgeType, Schema
+from raysample.store.tally import Tally
 from raysample.store.times import ALWAYS, NEVER
 
 _LEAST_SHARE = 1 << 18  # edges that are worth a thread
@@ -30,57 +27,6 @@ class EdgeList(NamedTuple):
     own_time: Array | None = None
     src_time: Array | None = None
     weight: Array | None = None  # float64
-
-
-@dataclass(frozen=True)
-class Tally:
-    """What one partition adds to the schema for one table. Hashes add up over partitions."""
-
-    table: str
-    content: int
-    forward: int = 0
-    backward: int = 0
-    max_degree: int = 0
-    first: int = NEVER
-    last: int = ALWAYS
-
-
-@cache
-def _as_unsigned(dtype: np.dtype[Any]) -> tuple[np.dtype[Any], int]:
-    return np.dtype(dtype.str.replace("i", "u")), int(np.iinfo(dtype).max) + 1
-
-
-def checked_ids(values: Any, count: int, name: str) -> Array:
-    """`values` as an array of ids below `count`."""
-    ids = np.asarray(values)
-    if ids.size == 0:
-        return ids.astype(np.int64)
-    if ids.dtype.kind not in "iu":
-        raise TypeError(f"'{name}' must hold integer ids (got {ids.dtype})")
-    unsigned, limit = _as_unsigned(ids.dtype)  # in which a negative id is at least `limit`
-    if (seen := ids.view(unsigned)).item(seen.argmax()) >= min(count, limit):
-        bad = ids[(ids < 0) | (ids >= count)].flat[0]
-        raise ValueError(f"'{name}' holds the id {bad}, which is out of range [0, {count})")
-    return ids
-
-
-def checked_weights(values: Any, count: int, name: str) -> Array:
-    """`values` as `count` float64 weights."""
-    weights = np.asarray(values)
-    if weights.shape not in ((count,), (count, 1)) or weights.dtype.kind not in "biuf":
-        raise ValueError(
-            f"'{name}' needs to match the number of nodes or edges, with one number for each of "
-            f"{count} (got {weights.dtype} of shape {weights.shape})"
-        )
-    weights = np.ascontiguousarray(weights.reshape(count), np.float64)
-    with np.errstate(over="ignore", invalid="ignore"):
-        if count and not (weights.min() >= 0 and np.isfinite(weights.sum())):
-            at = np.argmax(np.where(weights >= 0, weights, np.inf))
-            raise ValueError(
-                f"'{name}' holds the weight {weights[at]} at position {at}; weights must not be "
-                "negative or NaN, and their sum must be finite"
-            )
-    return weights
 
 
 def _in_shares(work: Callable[[int, slice], Any], bounds: Array) -> list[Any]:
@@ -158,9 +104,9 @@ def build_columns(
         described = [
             arrays[name][own].view(np.int64) for name in ("time", "weight") if name in arrays
         ]
-        content = sum(csc.hash_edges(pairs[own], values) for values in (_NO_VALUES, *described))
+        content = sum(hashes.hash_edges(pairs[own], values) for values in (_NO_VALUES, *described))
         src, dst = edges.src[own], edges.dst[own]  # any split of the input will do
-        return [content, *csc.hash_pairs(src, dst)]
+        return [content, *hashes.hash_pairs(src, dst)]
 
     bounds = np.searchsorted(colptr, _even_shares(len(pairs), threads))
     content, forward, backward = map(sum, zip(*_in_shares(finish, bounds)))
@@ -175,41 +121,3 @@ def build_columns(
     )
     arrays = {"colptr": colptr, "edges": pairs} | arrays
     return {f"{edge_type.id}/{name}": array for name, array in arrays.items()}, tally
-
-
-def tally_node_times(table: str, keys: Array, part: int, parts: int) -> Tally:
-    ids = book.ids_at(part, np.arange(len(keys)), parts)
-    first, last = int(keys.min(initial=NEVER)), int(keys.max(initial=ALWAYS))
-    return Tally(table, csc.hash_pairs(ids, keys)[0], first=first, last=last)
-
-
-def complete(schema: Schema, tallies: Iterable[Tally]) -> Schema:
-    """Add the mirrors, degrees, time range and fingerprint, given all partitions' tallies."""
-    by_table: dict[str, list[Tally]] = {table.id: [] for table in schema.tables}
-    for tally in tallies:
-        by_table[tally.table].append(tally)
-
-    def totals(field: str) -> dict[str, int]:
-        return {id_: sum(getattr(t, field) for t in own) % 2**64 for id_, own in by_table.items()}
-
-    forward, backward, content = totals("forward"), totals("backward"), totals("content")
-    edge_types = tuple(
-        replace(
-            own,
-            max_degree=max(tally.max_degree for tally in by_table[own.id]),
-            mirrors=tuple(
-                other.id
-                for other in schema.edge_types
-                if own.count and other.key[::-2] == own.key[::2]
-                if backward[other.id] == forward[own.id]
-            ),
-        )
-        for own in schema.edge_types
-    )
-    times = schema.times
-    timed = [tally for own in by_table.values() for tally in own if tally.first <= tally.last]
-    if times and timed:
-        times = replace(times, first=min(t.first for t in timed), last=max(t.last for t in timed))
-    identity = repr([(table.key, table.count, content[table.id]) for table in schema.tables])
-    fingerprint = hashlib.blake2b(identity.encode(), digest_size=8).hexdigest()
-    return replace(schema, edge_types=edge_types, times=times, fingerprint=fingerprint)

@@ -111,6 +111,14 @@ def check_files(store: Location, files: tuple[File, ...], part: int) -> None:
             )
 
 
+def read_whole(store: Location) -> Manifest:
+    """The manifest of a store whose files are all there."""
+    manifest = read_manifest(store)
+    for part, files in enumerate(manifest.partitions):
+        check_files(store, files, part)
+    return manifest
+
+
 def verify_checksums(store: Location, manifest: Manifest) -> None:
     """Read every file, and refuse the first whose content has changed."""
     for part, files in enumerate(manifest.partitions):

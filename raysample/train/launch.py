@@ -16,8 +16,8 @@ from ray import cloudpickle
 from ray.train import CheckpointConfig, FailureConfig, RunConfig, ScalingConfig
 from ray.train.torch import config as torch_backend
 
-from raysample.sampling.checks import checked_count
 from raysample.serving import cluster
+from raysample.store.checks import checked_count
 from raysample.train.checkpoint import NO_STORAGE
 
 _RESTARTS = 3

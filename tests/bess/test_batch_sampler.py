@@ -210,9 +210,9 @@ def test_bad_arguments():
 
     other = bess.RandomShardedNegativeSampler(1, bess.Sharding.create(61, 2, 0), 0, "t", False)
     for message, attempt in {
-        "'sample_idx' holds -1": lambda: sampler(Outside)[[0]],
-        "'sample_idx' holds 400": lambda: sampler(Outside)[[401]],
-        "'idx' holds 9999": lambda: sampler()[[0, 9999]],
+        "'sample_idx' holds the id -1": lambda: sampler(Outside)[[0]],
+        "'sample_idx' holds the id 400": lambda: sampler(Outside)[[401]],
+        "'idx' holds the id 9999": lambda: sampler()[[0, 9999]],
         "not a multiple": lambda: sampler()[[0, 1, 2]],
         "'batches_per_step'": lambda: sampler(batches_per_step=0),
         "'weight_smoothing'": lambda: sampler(weight_smoothing=-1),

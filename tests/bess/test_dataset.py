@@ -73,8 +73,8 @@ def test_a_graph_or_its_view(tmp_path):
 def test_bad_arguments():
     one = {"train": np.array([[0, 1, 2]])}
     for message, attempt in {
-        r"heads and tails\)' holds 2": lambda: KGDataset(2, 2, one, {}),
-        r"relations\)' holds 1": lambda: KGDataset(3, 1, one, {}),
+        r"heads and tails\)' holds the id 2": lambda: KGDataset(2, 2, one, {}),
+        r"relations\)' holds the id 1": lambda: KGDataset(3, 1, one, {}),
         r"shape \[n, 3\]": lambda: KGDataset(3, 2, {"train": np.array([[0, 1]])}, {}),
         "has 1 keys": lambda: KGDataset(3, 2, one, {}, entity_dict=["a"]),
         "'neg_tails.*one for each": lambda: KGDataset(
@@ -84,5 +84,5 @@ def test_bad_arguments():
     }.items():
         with pytest.raises(ValueError, match=message):
             attempt()
-    with pytest.raises(TypeError, match="integers"):
+    with pytest.raises(TypeError, match="integer"):
         KGDataset.from_triples(np.ones((4, 3)))

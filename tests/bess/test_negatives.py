@@ -101,7 +101,7 @@ def test_bad_arguments():
         "'type_offsets'": lambda: typed(None, 1, sharding, "t", False, 0),
         "9 rows": lambda: sampler(negatives=typed(own.types[:9], 1, sharding, "t", False, 0)),
         "needs 'negative_heads'": lambda: listed(None, row, sharding, "ht", 0),
-        "'negative_tails' holds 61": lambda: listed(None, row + 60, sharding, "t", 0),
+        "'negative_tails' holds the id 61": lambda: listed(None, row + 60, sharding, "t", 0),
         "differ in shape": lambda: listed(row, row[:, :1], sharding, "ht", 0),
         "2 candidate rows": lambda: sampler(negatives=listed(row.T, None, sharding, "h", 0)),
     }.items():

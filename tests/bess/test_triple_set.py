@@ -81,8 +81,8 @@ def test_bad_arguments():
         "'partition_mode'": lambda: create(data, "train", sharding, "pair"),
         "61 entities.* 50": lambda: create(dataset(50), "train", sharding),
         "'neg_tails'": lambda: create(one_sided, "train", sharding, add_inverse_triples=True),
-        "'queries' holds 61": lambda: from_queries(data, sharding, [[61, 0]], "hr"),
-        "'queries' holds 10": lambda: from_queries(data, sharding, [[10, 0]], "rt"),
+        "'queries' holds the id 61": lambda: from_queries(data, sharding, [[61, 0]], "hr"),
+        "'queries' holds the id 10": lambda: from_queries(data, sharding, [[10, 0]], "rt"),
         "'ground_truth'.*shape": lambda: from_queries(data, sharding, pair, "hr", [1, 2]),
         "'negative_type'": lambda: from_queries(data, sharding, pair, "hr", negative_type="gene"),
     }.items():

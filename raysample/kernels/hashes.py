@@ -1,0 +1,26 @@
+"""Hashes of edges that do not depend on their order, so that partitions' hashes add up."""
+
+from raysample.kernels.jit import Array, kernel
+from raysample.kernels.random import fold
+
+
+@kernel
+def hash_pairs(left: Array, right: Array) -> tuple[int, int]:
+    """Hashes of a multiset of pairs and of their reverses. Parts' hashes add up, modulo 2**64."""
+    forward = backward = 0
+    for i in range(len(left)):
+        forward += fold(fold(0, left[i]), right[i])
+        backward += fold(fold(0, right[i]), left[i])
+    return forward, backward
+
+
+@kernel
+def hash_edges(edges: Array, values: Array) -> int:
+    """The hash of the pairs of each edge's id and its value or, without values, its source."""
+    total = 0
+    for i in range(len(values)):
+        total += fold(fold(0, edges[i, 1]), values[i])
+    flat = edges.ravel()  # with a stride that the compiler knows, the loop is vectorised
+    for i in range(0 if len(values) else len(edges)):
+        total += fold(fold(0, flat[2 * i + 1]), flat[2 * i])
+    return total
