@@ -14,7 +14,7 @@ import numpy as np
 from raysample.kernels.jit import Array
 from raysample.kernels.ragged import Ragged, offsets
 from raysample.sampling.block import SEEDS, Block, num_batches
-from raysample.sampling.hops import Options
+from raysample.sampling.options import Options
 from raysample.store.checks import checked_count
 from raysample.store.schema import Schema
 

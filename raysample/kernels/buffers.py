@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from raysample.kernels.jit import Array
+from raysample.kernels.jit import Array, compiled_form
 from raysample.kernels.memory import LINE
 
 _SMALL = 1 << 17  # the system's allocator reuses blocks below this size well
@@ -61,6 +61,11 @@ def empty(shape: int | tuple[int, ...], dtype: Any) -> Array:
     watch = weakref.ref(lease, _give_back)
     _leases[id(watch)] = watch, memory
     return lease.reshape(shape)
+
+
+@compiled_form(empty)
+def _empty_in_kernel(shape: int, dtype: Any) -> Array:
+    return np.empty(shape, dtype)
 
 
 def take(values: Array, positions: Array) -> Array:

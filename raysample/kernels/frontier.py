@@ -54,6 +54,15 @@ def draw_keys(batch_keys: Array, hop: int, ptr: Array, keys: Array) -> None:
 
 
 @kernel
+def edges_ptr(run_ptr: Array, ptr: Array) -> Array:
+    """The offsets of the edges that each row of a frontier drew."""
+    out = np.empty(len(ptr), np.int64)
+    for row in range(len(ptr)):
+        out[row] = run_ptr[ptr[row]]
+    return out
+
+
+@kernel
 def times_of(times: Array, choices: Array, ptr: Array, trees: Array, out: Array) -> None:
     """Each frontier node's time: its tree's, in the row of `times` that its edge type chooses."""
     batches = (len(ptr) - 1) // len(choices)

@@ -10,6 +10,7 @@ from filelock import FileLock
 from numba import njit
 from numba.core.caching import FunctionCache
 from numba.core.compiler_lock import global_compiler_lock
+from numba.extending import overload
 
 Array: TypeAlias = npt.NDArray[Any]
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -52,3 +53,18 @@ def inline(function: Function) -> Function:
     """Compile a few lines that only kernels call, into their callers."""
     options = _OPTIONS | {"forceinline": True, "_nrt": False, "no_cpython_wrapper": True}
     return cast(Function, njit(**options)(function))
+
+
+def compiled_form(function: Callable[..., Any]) -> Callable[[Function], Function]:
+    """Let kernels call a Python function, by compiling the decorated one in its place."""
+
+    def register(form: Function) -> Function:
+        overload(function, _OPTIONS, strict=False)(lambda *_: form)
+        return form
+
+    return register
+
+
+def either(function: Function) -> Function:
+    """A function that Python runs as it is, and that is compiled where a kernel calls it."""
+    return compiled_form(function)(function)

@@ -1,6 +1,7 @@
 """Rows of different lengths in one array, which is how a group of mini-batches is held."""
 
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +19,10 @@ class Ragged(NamedTuple):
     @classmethod
     def of(cls, rows: Sequence[Array]) -> "Ragged":
         return cls(np.concatenate(rows), offsets([len(row) for row in rows]))
+
+    @classmethod
+    def of_matrix(cls, matrix: Array) -> "Ragged":
+        return cls(matrix.ravel(), _even_offsets(*matrix.shape))
 
     @property
     def sizes(self) -> Array:
@@ -49,6 +54,11 @@ def offsets(sizes: Sequence[int] | Array) -> Array:
     ptr = np.zeros(len(sizes) + 1, np.int64)
     np.cumsum(sizes, out=ptr[1:])
     return ptr
+
+
+@lru_cache(maxsize=64)
+def _even_offsets(rows: int, size: int) -> Array:
+    return np.arange(rows + 1) * size
 
 
 def stack(pieces: Sequence[Ragged]) -> Ragged:
@@ -88,15 +98,34 @@ def _append(values: Array, ptr: Array, out: Array, cursors: Array) -> None:
 
 
 @kernel
-def sizes_by_row(ptrs: Array) -> tuple[Array, Array]:
-    """From several ragged arrays' offsets, a ragged array that lists each row's sizes in turn."""
-    count, rows = len(ptrs), ptrs.shape[1] - 1
-    sizes, ptr = np.empty(rows * count, np.int64), np.zeros(rows + 1, np.int64)
-    for row in range(rows):
-        for i in range(count):
-            sizes[row * count + i] = ptrs[i, row + 1] - ptrs[i, row]
-        ptr[row + 1] = ptr[row] + count
-    return sizes, ptr
+def copy_values(values: Array, out: Array) -> None:
+    for i in range(len(values)):
+        out[i] = values[i]
+
+
+@kernel
+def row_sizes(ptr: Array) -> Array:
+    sizes = np.empty(len(ptr) - 1, np.int64)
+    for row in range(len(sizes)):
+        sizes[row] = ptr[row + 1] - ptr[row]
+    return sizes
+
+
+@kernel
+def note_sizes(ptr: Array, before: Array, counts: Array, column: int) -> None:
+    """Write by how much each row exceeds its size `before` into a column of `counts`."""
+    for row in range(len(counts)):
+        counts[row, column] = ptr[row + 1] - ptr[row] - before[row]
+
+
+@kernel
+def offsets_of_sums(counts: Array) -> Array:
+    ptr = np.zeros(len(counts) + 1, np.int64)
+    for row in range(len(counts)):
+        ptr[row + 1] = ptr[row]
+        for count in counts[row]:
+            ptr[row + 1] += count
+    return ptr
 
 
 @kernel

@@ -80,7 +80,6 @@ def _positions(
 @kernel
 def relabel(
     table: Array,
-    base: int,
     counts: Array,
     ends: Array,
     known: Array,
@@ -90,9 +89,9 @@ def relabel(
     grow: bool,
     nodes: Array,
     nodes_ptr: Array,
-) -> int:
-    """Relabel batches whose seeds share their nodes. Returns the next base."""
-    batches, nodes_ptr[0] = (len(known_ptr) - 1) // len(counts), 0
+) -> None:
+    """Relabel batches whose seeds share their nodes. The table's last place keeps the base."""
+    batches, nodes_ptr[0], base = (len(known_ptr) - 1) // len(counts), 0, table[-1] + 1
     for row in range(len(known_ptr) - 1):
         node_type, b = row // batches, row % batches
         old, out = known[known_ptr[row] : known_ptr[row + 1]], nodes[nodes_ptr[row] :]
@@ -115,7 +114,7 @@ def relabel(
                     count = _positions(table, False, bits, base, new, out, count)
         nodes_ptr[row + 1] = nodes_ptr[row] + count
         base += count
-    return base
+    table[-1] = base - 1
 
 
 @inline

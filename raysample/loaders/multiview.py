@@ -13,7 +13,7 @@ from raysample.graph.memory import as_graph
 from raysample.loaders import arguments, inputs
 from raysample.loaders.base import Loader
 from raysample.sampling import augmentation
-from raysample.sampling.hops import Options
+from raysample.sampling.options import Options
 from raysample.sampling.views import Views, ViewTask
 from raysample.store.checks import checked_count
 

@@ -11,10 +11,11 @@ from raysample.batch.tensors import as_bits, as_numbers
 from raysample.kernels.ragged import Ragged
 from raysample.sampling.block import SEEDS, Block
 from raysample.store.checks import checked_ids
-from raysample.store.schema import Column, Schema
+from raysample.store.schema import Schema
 
 _NODE_FIELDS = {"node": "n_id", "batch": "batch", "num_sampled_nodes": "num_sampled_nodes"}
 _EDGE_FIELDS = {"edge": "e_id", "num_sampled_edges": "num_sampled_edges"}
+_PARTS = {name: part for part, name in (_NODE_FIELDS | _EDGE_FIELDS).items()}
 
 
 def metadata_names(block: Block) -> tuple[str, ...]:
@@ -28,32 +29,24 @@ def metadata_names(block: Block) -> tuple[str, ...]:
 
 
 def as_output(block: Block, schema: Schema, layout: SeedLayout) -> Any:
-    def get(id_: str, name: str, column: Column | None = None) -> Any:
-        own = block.get((id_, name))
-        return None if own is None else as_field(name, own.values, column)
-
-    def nodes(id_: str) -> dict[str, Any]:
-        return {part: get(id_, name) for part, name in _NODE_FIELDS.items()}
-
-    def edges(id_: str) -> dict[str, Any]:
-        ends = block[id_, "edge_index"].values
-        row, col = (
-            torch.from_numpy(own) for own in (ends[: len(ends) // 2], ends[len(ends) // 2 :])
-        )
-        return {"row": row, "col": col} | {
-            part: get(id_, name) for part, name in _EDGE_FIELDS.items()
-        }
-
-    metadata = tuple([get(SEEDS, name, layout.columns.get(name)) for name in metadata_names(block)])
-    if not schema.heterogeneous:
-        own = nodes(schema.node_types[0].id) | edges(schema.edge_types[0].id)
-        return SamplerOutput(**own, metadata=metadata)
     parts: dict[str, dict[Any, Any]] = {"node": {}, "row": {}, "col": {}, "edge": {}}
-    for table in schema.tables:
-        for part, value in (nodes if isinstance(table.key, str) else edges)(table.id).items():
-            if value is not None or part == "edge":
-                parts.setdefault(part, {})[table.key] = value
-    return HeteroSamplerOutput(**parts, metadata=metadata)
+    keys, seeds = {table.id: table.key for table in schema.tables}, {}
+    for (id_, name), (values, _) in block.items():
+        if id_ == SEEDS:
+            seeds[name] = as_field(name, values, layout.columns.get(name))
+        elif name == "edge_index":
+            key, half = keys[id_], len(values) // 2
+            parts["row"][key] = torch.from_numpy(values[:half])
+            parts["col"][key] = torch.from_numpy(values[half:])
+            parts["edge"].setdefault(key)
+        elif name in _PARTS:  # and not an attribute that rows carried
+            parts.setdefault(_PARTS[name], {})[keys[id_]] = as_field(name, values)
+    metadata = tuple(map(seeds.get, metadata_names(block)))
+    if schema.heterogeneous:
+        return HeteroSamplerOutput(**parts, metadata=metadata)
+    return SamplerOutput(
+        **{part: own.popitem()[1] for part, own in parts.items()}, metadata=metadata
+    )
 
 
 def as_block(output: Any, schema: Schema, names: tuple[str, ...]) -> Block:

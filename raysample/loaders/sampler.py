@@ -1,5 +1,6 @@
 """`NeighborSampler`: the sampling options, and single mini-batches in PyG's form."""
 
+from dataclasses import replace as changed
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,7 @@ from raysample.loaders import arguments, inputs, link_rules
 from raysample.loaders.labels import link_inputs
 from raysample.loaders.outputs import as_output
 from raysample.sampling.candidates import Candidates
-from raysample.sampling.hops import Options
+from raysample.sampling.options import Options
 from raysample.sampling.tasks import NodeTask, Task
 from raysample.store.checks import checked_count, one_of
 from raysample.store.times import checked_window
@@ -112,15 +113,16 @@ class NeighborSampler(BaseSampler):
     def disjoint(self, disjoint: bool) -> None:
         self._disjoint = disjoint
 
-    def options(self, temporal: bool) -> Options:
+    def options(self, temporal: bool, alone: bool = False) -> Options:
         """The options as they stand, checked, for seeds with or without times."""
+        fanouts = self._num_neighbors
         state = (
-            *(temporal, repr(self.num_neighbors.values), self.num_neighbors.default, self.replace),
-            *(self._disjoint, self.subgraph_type, self.temporal_strategy),
-            *(self.time_window, self.time_strict, self.weight_attr),
-        )
+            temporal, alone, repr(fanouts.values), fanouts.default, self.replace, self._disjoint,
+            self.subgraph_type, self.temporal_strategy, self.time_window, self.time_strict,
+            self.weight_attr,
+        )  # fmt: skip
         if self._last is None or self._last[0] != state:
-            self._last = state, self._checked(temporal)
+            self._last = state, changed(self._checked(temporal), alone=alone)
         return self._last[1]
 
     def _checked(self, temporal: bool) -> Options:
@@ -178,7 +180,7 @@ class NeighborSampler(BaseSampler):
         seeds = inputs.node_inputs(
             graph, node_type, index.node, index.time, index.input_id, self.time_attr
         )
-        task = NodeTask(graph.partitions, self.options(seeds.times is not None), seeds)
+        task = NodeTask(graph.partitions, self.options(seeds.times is not None, alone=True), seeds)
         return self._sample(task, len(seeds), SeedLayout(node_type.key))
 
     def sample_from_edges(self, index: Any, neg_sampling: Any = None) -> Any:

@@ -8,6 +8,7 @@ import numpy as np
 from raysample.kernels import augment, book, buffers, columns, hop, pairs, ragged
 from raysample.kernels.jit import Array
 from raysample.kernels.ragged import Ragged
+from raysample.kernels.walk import Drawn
 from raysample.store.manifest import StoreError
 from raysample.store.partition import Partition
 from raysample.store.schema import EdgeType
@@ -53,14 +54,6 @@ class Query(NamedTuple):
         return list(map(slice, bounds, bounds[1:]))
 
 
-class Drawn(NamedTuple):
-    """Node `i` of a query drew the edges from `ptr[i]` to `ptr[i + 1]`."""
-
-    ptr: Array  # int64 [n + 1]
-    sources: Array  # index
-    edge_ids: Array  # index
-
-
 class Columns:
     """The edges in the partitions that this process has mapped."""
 
@@ -77,12 +70,13 @@ class Columns:
         num_sources = schema.node_counts[schema.end_numbers[:, 0]]
         timed = [t.timed for t in schema.edge_types]
         self._types = np.stack([num_sources, timed, rules_ptr[:-1], rules_ptr[1:]], 1)
+        self.arrays = self._tables, self._types, self._rules  # as `draw_edges` takes them
         self._has = {
             name: np.array([first.get(t, name) is not None for t in schema.edge_types])
             for name in ("earliest", "weight", "hidden")
         }
         self._in_view = self._has["hidden"] | (np.diff(rules_ptr) > 0)
-        self._is_view = self._in_view.any()
+        self.is_view = self._in_view.any()
 
     def draw(self, query: Query) -> Drawn:
         count, filters, fanouts = len(query.keys), self._filters(query), query.fanouts.tolist()
@@ -91,7 +85,7 @@ class Columns:
         while True:
             edges = buffers.empty((2, room), self._schema.index_dtype)
             total = hop.draw_edges(
-                self._tables, self._types, self._rules, query.fanouts, *query.nodes, query.keys,
+                *self.arrays, query.fanouts, *query.nodes, query.keys,
                 query.latest, query.after, query.replace, query.last, filters, ptr, edges,
             )  # fmt: skip
             if total < 0:
@@ -102,7 +96,7 @@ class Columns:
 
     def _filters(self, query: Query) -> hop.Filters | None:
         """None, if every edge in a node's span may be drawn, with equal chance."""
-        if not (self._is_view or query.weighted or query.banned or len(query.after)):
+        if not (self.is_view or query.weighted or query.banned or len(query.after)):
             return None
         ways = hop.FILTERED * (self._in_view | (query.banned.types if query.banned else False))
         ways += hop.BY_WEIGHT * query.weighted * self._has["weight"]

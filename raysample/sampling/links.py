@@ -12,6 +12,7 @@ from raysample.sampling import hops
 from raysample.sampling.bans import Bans
 from raysample.sampling.block import SEEDS, Block
 from raysample.sampling.negatives import Links, Negatives
+from raysample.sampling.options import Options, Seeds
 from raysample.sampling.partitions import Partitions
 
 _NEGATIVES_STREAM = -2  # the hops count their streams up from 0
@@ -32,7 +33,7 @@ class LinkInputs:
 @dataclass(frozen=True)
 class LinkTask:
     partitions: Partitions
-    options: hops.Options
+    options: Options
     inputs: LinkInputs
     negatives: Negatives | None = None
     amount: float = 0  # negatives for each positive
@@ -107,7 +108,7 @@ class LinkTask:
         places: Array,
         src: Ragged,
         dst: Ragged,
-    ) -> tuple[hops.Seeds, list[Ragged]]:
+    ) -> tuple[Seeds, list[Ragged]]:
         """Seeds from each end's (nodes, their positives), and each end's positions among them."""
         types, dtype = self.inputs.ends, self.partitions.schema.index_dtype
         nodes, owners, times, indices = {}, {}, {}, []
@@ -134,4 +135,4 @@ class LinkTask:
             pairs = [(src, dst)] * as_given + [(dst, src)] * as_reversed
             hidden[edge_type] = tuple(join(side, dtype) for side in zip(*pairs))
         bans = Bans.of(self.partitions.schema, hidden) if hidden else None
-        return hops.Seeds(keys, nodes, owners, times or None, bans), indices
+        return Seeds(keys, nodes, owners, times or None, bans), indices

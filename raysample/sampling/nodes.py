@@ -16,23 +16,37 @@ def room(known: Ragged, new: int) -> Ragged:
     return Ragged(values, np.empty(len(known.ptr), np.int64))
 
 
+class Table:
+    """Lends the table with which `relabel` numbers at most `most` nodes in each of `calls`."""
+
+    def __init__(self, counts: Array, dtype: np.dtype, most: int, calls: int = 1) -> None:
+        direct = min(max(counts.tolist()), max(DIRECT_NODES, DIRECT_FACTOR * most))
+        size = max(direct, 12 * most, 2 * ROOMY_SLOTS) + 1  # pages that no batch reaches are free
+        bits = 32 if dtype.itemsize == 4 and most * calls < 2**30 else 64
+        self._idle = buffers.keep().tables[bits]
+        try:
+            table = self._idle.pop()
+        except IndexError:
+            table = ()
+        if len(table) < size or table.item(-1) + most * calls >= (1 << bits - 1) - 1:
+            table = np.zeros(size + size // 2, f"int{bits}")
+        self._table: Array = table
+
+    def __enter__(self) -> Array:
+        return self._table
+
+    def __exit__(self, *_: object) -> None:
+        self._idle.append(self._table)
+
+
 def number(counts: Array, ends: Array, known: Ragged, ids: Ragged, grow: bool = True) -> Ragged:
     """Turn `ids` into positions among `known` and the new nodes, which the result lists too.
 
     The rows are those of `kernels.frontier`, and the graph has `counts` nodes of each type.
     """
     nodes, ptr = room(known, len(ids.values) * grow)
-    direct = min(max(counts.tolist()), max(DIRECT_NODES, DIRECT_FACTOR * len(nodes)))
-    size = max(direct, 12 * len(nodes), 2 * ROOMY_SLOTS)  # pages that no batch reaches cost nothing
-    bits = 32 if nodes.itemsize == 4 and len(nodes) < 2**30 else 64
-    idle = buffers.keep().tables[bits]
-    try:
-        table, base = idle.pop()
-    except IndexError:
-        table, base = nodes[:0], 1
-    if len(table) < size or base + len(nodes) >= 1 << bits - 1:
-        table, base = np.zeros(size + size // 2, f"int{bits}"), 1
-    idle.append((table, relabel(table, base, counts, ends, *known, *ids, grow, nodes, ptr)))
+    with Table(counts, nodes.dtype, len(nodes)) as table:
+        relabel(table, counts, ends, *known, *ids, grow, nodes, ptr)
     return Ragged(nodes[: ptr[-1]], ptr)
 
 

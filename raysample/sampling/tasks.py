@@ -9,6 +9,7 @@ from raysample.kernels.jit import Array
 from raysample.kernels.ragged import Ragged
 from raysample.sampling import hops
 from raysample.sampling.block import SEEDS, Block
+from raysample.sampling.options import Options, Seeds
 from raysample.sampling.partitions import Partitions
 from raysample.sampling.schedule import Schedule
 
@@ -20,7 +21,7 @@ class Task(Protocol):
     def partitions(self) -> Partitions: ...
 
     @property
-    def options(self) -> hops.Options: ...
+    def options(self) -> Options: ...
 
     def sample(self, keys: Array, inputs: Ragged, epoch: int, dtype: Any) -> Block:
         """One mini-batch for each key, from its row of positions among the inputs."""
@@ -37,8 +38,8 @@ class NodeInputs:
     def __len__(self) -> int:
         return len(self.nodes)
 
-    def seeds(self, keys: Array, inputs: Ragged, disjoint: bool) -> hops.Seeds:
-        return hops.Seeds(
+    def seeds(self, keys: Array, inputs: Ragged, disjoint: bool) -> Seeds:
+        return Seeds(
             keys,
             {self.node_type: inputs.pick(self.nodes)},
             {self.node_type: inputs.place_of_each()} if disjoint else {},
@@ -57,7 +58,7 @@ class NodeInputs:
 @dataclass(frozen=True)
 class NodeTask:
     partitions: Partitions
-    options: hops.Options
+    options: Options
     inputs: NodeInputs
 
     def sample(self, keys: Array, inputs: Ragged, epoch: int, dtype: Any) -> Block:

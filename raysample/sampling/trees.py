@@ -1,7 +1,5 @@
 """Disjoint sampling, in which each seed grows a tree of its own."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from raysample.kernels import buffers, frontier, ragged
@@ -10,17 +8,15 @@ from raysample.kernels.ragged import Ragged
 from raysample.kernels.relabel import relabel_trees
 from raysample.sampling import nodes
 from raysample.sampling.draws import NO_TIMES, Drawn
+from raysample.sampling.options import Options, Seeds
 from raysample.store import times
 from raysample.store.schema import Schema
-
-if TYPE_CHECKING:
-    from raysample.sampling.hops import Options, Seeds
 
 
 class Trees:
     """The trees are numbered through a group, batch by batch."""
 
-    def __init__(self, schema: Schema, options: "Options", seeds: "Seeds") -> None:
+    def __init__(self, schema: Schema, options: Options, seeds: Seeds) -> None:
         def for_each_tree(values: dict[str, Array]) -> Ragged:
             pieces = [Ragged(values[id_], own.ptr) for id_, own in seeds.nodes.items()]
             return ragged.join(pieces, pieces[0].values.dtype) if pieces[1:] else pieces[0]
@@ -41,6 +37,12 @@ class Trees:
             self._strict = np.array([t.id in options.strict for t in schema.edge_types], np.int64)
             if options.window is not None:
                 self._after = times.key_before_window(stamps, options.window, kind)
+
+    def cut(self, known: Ragged, first: Array, ptr: Array) -> Ragged:
+        """The trees of a frontier's nodes."""
+        trees = buffers.empty(ptr[-1], np.int32)
+        frontier.cut(self._ends, self.of_nodes, known.ptr, first, ptr, trees)
+        return Ragged(trees, ptr)
 
     def times(self, trees: Ragged) -> tuple[Array, Array]:
         """A query's `latest` and `after`, from the trees of its nodes."""

@@ -12,6 +12,7 @@ from raysample.sampling import hops
 from raysample.sampling.attributes import Attributes
 from raysample.sampling.augmentation import Augmentation, Step
 from raysample.sampling.block import SEEDS, Block
+from raysample.sampling.options import Options, Seeds
 from raysample.sampling.partitions import Partitions
 from raysample.sampling.tasks import NodeInputs
 
@@ -46,7 +47,7 @@ def of_view(block: Block, view: int) -> Block:
 @dataclass(frozen=True)
 class ViewTask:
     partitions: Partitions
-    options: hops.Options
+    options: Options
     inputs: tuple[NodeInputs, ...]  # one type after another
     views: Views
 
@@ -59,9 +60,7 @@ class ViewTask:
             )
         block: Block = {(SEEDS, "input_id"): inputs}
         for n, augmentation in enumerate(self.views.at(epoch)):
-            seeds = hops.Seeds(
-                random.fold_each(keys, np.full(len(keys), _FIRST_STREAM - n)), nodes, {}
-            )
+            seeds = Seeds(random.fold_each(keys, np.full(len(keys), _FIRST_STREAM - n)), nodes, {})
             block |= with_suffix(
                 hops.sample(augmentation.applied(self.partitions), self.options, seeds, dtype), n
             )

@@ -1,15 +1,19 @@
 import copy
 import pickle
+from unittest import mock
 
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 from torch_geometric.data.lightning import LightningLinkData, LightningNodeData
 from torch_geometric.loader import LinkLoader, NodeLoader
 from torch_geometric.sampler import BaseSampler, NodeSamplerInput
 
 from raysample import NeighborLoader, NeighborSampler
+from raysample.sampling import hops
 from tests import oracle
-from tests.graphs import RATES, pairs_of, plain_graph, typed_graph
+from tests.graphs import RATES, pairs_of, plain_graph, same, typed_graph
 
 
 @pytest.mark.parametrize("workers", [0, 2])
@@ -45,6 +49,30 @@ def test_inside_pygs_link_loader(mode):
         assert batch["item"].dst_neg_index.shape == (8, 2)
     assert torch.stack([batch["user"].n_id[src], batch["item"].n_id[dst]]).equal(positives)
     assert not set(pairs_of(batch, RATES)) & set(map(tuple, positives.T.tolist()))
+
+
+@given(
+    st.lists(st.integers(0, 7), max_size=3),
+    st.lists(st.integers(0, 59), max_size=20),
+    st.booleans(),
+    st.booleans(),
+    st.sampled_from(["directional", "bidirectional"]),
+)
+def test_the_compiled_hop_loop_gives_what_the_interpreted_one_does(
+    fanouts, seeds, typed, replace, subgraph
+):
+    data = typed_graph() if typed else plain_graph()
+    index = NodeSamplerInput(None, torch.tensor(seeds).long(), None, "user" if typed else None)
+    outputs = []
+    for small, is_compiled in (hops._SMALL, True), (0, False):
+        sampler = NeighborSampler(data, fanouts, subgraph, replace, seed=0)
+        with (
+            mock.patch.object(hops, "_SMALL", small),
+            mock.patch.object(hops, "_interpreted", wraps=hops._interpreted) as interpreted,
+        ):
+            outputs.append([vars(sampler.sample_from_nodes(index)) for _ in range(2)])
+        assert interpreted.called != is_compiled
+    assert same(*outputs)
 
 
 def test_copies_take_their_own_fan_outs():

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from torch_geometric.sampler import NodeSamplerInput
 
 import raysample
 from tests.graphs import plain_graph, same, stored
@@ -43,6 +44,9 @@ def test_damaged_edges_give_an_error_and_no_crash(store):
         file.write_bytes(b"\x7f" * file.stat().st_size)
     with pytest.raises(raysample.StoreError, match="damaged"):
         list(raysample.NeighborLoader(raysample.open_graph(store), [2], batch_size=50))
+    with pytest.raises(raysample.StoreError, match="damaged"):
+        sampler = raysample.NeighborSampler(raysample.open_graph(store), [2])
+        sampler.sample_from_nodes(NodeSamplerInput(None, torch.arange(50)))
 
 
 def test_only_a_store_is_replaced_and_only_when_asked(store, tmp_path):

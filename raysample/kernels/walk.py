@@ -1,0 +1,154 @@
+"""The hop loop, in the rows that `frontier` describes.
+
+It runs as Python, where its `source` may ask actors, and its arrays come from the pool. For one
+small batch Python would take longer than the sampling, so `walk_plain` is the same code, compiled.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from raysample.kernels import buffers, frontier
+from raysample.kernels.hop import draw_edges
+from raysample.kernels.jit import Array, compiled_form, either, kernel
+from raysample.kernels.ragged import Ragged, copy_values, note_sizes, offsets_of_sums, row_sizes
+from raysample.kernels.relabel import relabel
+
+_ALL = 2**62
+
+
+class Drawn(NamedTuple):
+    """Node `i` of a frontier drew the edges from `ptr[i]` to `ptr[i + 1]`."""
+
+    ptr: Array  # int64 [n + 1]
+    sources: Array  # index
+    edge_ids: Array  # index
+
+
+class Step(NamedTuple):
+    """A frontier's place and offsets, and what it drew, with positions for sources."""
+
+    first: Array
+    ptr: Array
+    drawn: Drawn
+
+
+class Plain(NamedTuple):
+    """A source without times, filters or trees: arguments of `draw_edges` and `relabel`."""
+
+    tables: Array
+    types: Array
+    rules: Array
+    replace: bool
+    table: Array
+    counts: Array
+
+
+def expand(
+    source: Any,
+    ends: Array,
+    fanouts: Array,
+    known: Ragged,
+    first: Array,
+    front: Ragged,
+    keys: Array,
+) -> tuple[Drawn, Ragged]:
+    """Draw for a frontier and number the sources. Returns the draws, and the nodes after them."""
+    return source.expand(fanouts, known, first, front, keys)
+
+
+@compiled_form(expand)
+def _expand_plain(
+    source: Plain,
+    ends: Array,
+    fanouts: Array,
+    known: Ragged,
+    first: Array,
+    front: Ragged,
+    keys: Array,
+) -> tuple[Drawn, Ragged]:
+    most, dtype, no_times = 0, known.values.dtype, keys[:0]
+    for fanout in fanouts:
+        most = max(most, fanout * len(keys))
+    ptr, edges = np.empty(len(keys) + 1, np.int64), np.empty((2, most), dtype)
+    total = draw_edges(
+        source.tables, source.types, source.rules, fanouts, front.values, front.ptr, keys,
+        no_times, no_times, source.replace, False, None, ptr, edges,
+    )  # fmt: skip
+    if total < 0:
+        raise IndexError
+    nodes = np.empty(len(known.values) + total + 1, dtype)
+    nodes_ptr, drawn = (
+        np.empty(len(known.ptr), np.int64),
+        Drawn(ptr, edges[0, :total], edges[1, :total]),
+    )
+    relabel(
+        source.table, source.counts, ends, known.values, known.ptr,
+        drawn.sources, frontier.edges_ptr(ptr, front.ptr), True, nodes, nodes_ptr,
+    )  # fmt: skip
+    return drawn, Ragged(nodes[: nodes_ptr[-1]], nodes_ptr)
+
+
+@either
+def step(
+    source: Any,
+    ends: Array,
+    batch_keys: Array,
+    hop: int,
+    fanouts: Array,
+    known: Ragged,
+    first: Array,
+    most: int,
+) -> tuple[Step, Ragged]:
+    """Expand at most `most` nodes of each row, from position `first[row]` on."""
+    ptr = frontier.frontier_ptr(ends, len(batch_keys), fanouts, known.ptr, first, most)
+    front, keys = buffers.empty(ptr[-1], known.values.dtype), buffers.empty(ptr[-1], np.int64)
+    frontier.cut(ends, known.values, known.ptr, first, ptr, front)
+    frontier.draw_keys(batch_keys, hop, ptr, keys)
+    drawn, nodes = expand(source, ends, fanouts, known, first, Ragged(front, ptr), keys)
+    return Step(first, ptr, drawn), nodes
+
+
+@either
+def hops(
+    source: Any, ends: Array, batch_keys: Array, fanouts: Array, nodes: Ragged, revisit: bool
+) -> tuple[Ragged, Array, list[Step]]:
+    """The nodes; for each row, how many of them the seeds and each hop brought; and the steps."""
+    first, steps = np.zeros(len(nodes.ptr) - 1, np.int64), []
+    counts = np.empty((len(first), len(fanouts) + 1), np.int64)
+    note_sizes(nodes.ptr, first, counts, 0)
+    for hop in range(len(fanouts)):
+        before = row_sizes(nodes.ptr)
+        taken, nodes = step(source, ends, batch_keys, hop, fanouts[hop], nodes, first, _ALL)
+        steps.append(taken)
+        note_sizes(nodes.ptr, before, counts, hop + 1)
+        first = first if revisit else before
+    return nodes, counts, steps
+
+
+@either
+def subgraphs(
+    ends: Array, batches: int, nodes: Ragged, steps: list[Step], dtype: Any
+) -> tuple[Array, ...]:
+    """All rows' `n_id`, `edge_index` and `e_id`; the last one's offsets; and each step's counts."""
+    written = np.zeros(len(ends) * batches, np.int64)
+    counts = np.empty((len(written), len(steps)), np.int64)
+    for number, taken in enumerate(steps):
+        note_sizes(frontier.edges_ptr(taken.drawn.ptr, taken.ptr), written, counts, number)
+    ptr, n_id = offsets_of_sums(counts), buffers.empty(len(nodes.values), dtype)
+    copy_values(nodes.values, n_id)
+    edge_index, e_id = buffers.empty(2 * ptr[-1], dtype), buffers.empty(ptr[-1], dtype)
+    for first, front_ptr, (run_ptr, rows, edge_ids) in steps:
+        frontier.write_edges(
+            ends, first, front_ptr, run_ptr, rows, edge_ids, ptr, written, edge_index, e_id
+        )
+    return n_id, edge_index, e_id, ptr, counts
+
+
+@kernel
+def walk_plain(
+    source: Plain, ends: Array, batch_keys: Array, fanouts: Array, seeds: Ragged, revisit: bool
+) -> tuple[Array, Array, tuple[Array, ...]]:
+    """`hops` and `subgraphs`, for fan-outs that are not -1. A damaged store is an `IndexError`."""
+    nodes, counts, steps = hops(source, ends, batch_keys, fanouts, seeds, revisit)
+    return nodes.ptr, counts, subgraphs(ends, len(batch_keys), nodes, steps, np.int64)

@@ -1,0 +1,54 @@
+"""What the hop loop is told: how to sample, and around which seeds."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from raysample.kernels.jit import Array
+from raysample.kernels.ragged import Ragged
+from raysample.sampling.bans import Bans
+
+
+@dataclass(frozen=True)
+class Options:
+    """How to sample. Edge types are named by their ids, and `fanouts` has the schema's order."""
+
+    fanouts: dict[str, tuple[int, ...]]
+    hops: int
+    replace: bool = False
+    disjoint: bool = False
+    subgraph: Literal["directional", "bidirectional", "induced"] = "directional"
+    last: bool = False
+    weighted: bool = False
+    strict: frozenset[str] = frozenset()  # where edges at the seed's own time are hidden
+    window: float | None = None
+    revisit: bool = False  # the frontier is all nodes so far (DGL), not the new ones (PyG)
+    alone: bool = False  # each call samples one batch, with int64 ids
+
+    @cached_property
+    def fanout_table(self) -> Array:
+        """int64 [hops, edge types]."""
+        return (
+            np.array([*self.fanouts.values()], np.int64)
+            .reshape(len(self.fanouts), self.hops)
+            .T.copy()
+        )
+
+    @cached_property
+    def growth(self) -> float:
+        """A bound on the nodes for each seed."""
+        sums = (sum(own) if min(own) >= 0 else math.inf for own in zip(*self.fanouts.values()))
+        return math.prod(1.0 + own for own in sums)
+
+
+class Seeds(NamedTuple):
+    """Each batch's seeds by node type. `owners` and `times` run beside the seeds' values."""
+
+    keys: Array  # int64 [batches]
+    nodes: dict[str, Ragged]
+    owners: dict[str, Array]  # what PyG's `batch` says of a seed's tree
+    times: dict[str, Array] | None = None
+    bans: Bans | None = None
