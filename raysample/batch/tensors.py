@@ -33,7 +33,8 @@ def as_numbers(values: Any) -> Array:
     """A user's ids, times or weights, from a tensor on any device or anything array-like."""
     if not isinstance(values, Tensor):
         return np.asarray(values)
-    return (values if _is_in_numpy(values.dtype) else values.float()).numpy(force=True)
+    values = values if _is_in_numpy(values.dtype) else values.float()
+    return values.numpy(force=values.requires_grad or not values.is_cpu)  # forcing takes longer
 
 
 def as_tensor(rows: Array, column: Column) -> Tensor:

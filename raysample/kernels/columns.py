@@ -8,7 +8,7 @@ import numpy as np
 
 from raysample.kernels.book import place
 from raysample.kernels.jit import Array, inline, kernel
-from raysample.kernels.memory import AHEAD, load, prefetch, prefetch_far
+from raysample.kernels.memory import AHEAD, load, prefetch
 
 # The fields of a table. An array that does not exist has the address 0.
 COLPTR, EDGES, TIME, EARLIEST, WEIGHT, WEIGHT_SUM, HIDDEN, NUM_EDGES, FIELDS = range(9)
@@ -73,18 +73,13 @@ def narrow(table: Array, spans: Array, times: Array, side: int) -> None:
 
 
 @inline
-def most_picks(
-    table: Array, spans: Array, stride: int, added_ptr: Array, fanout: int, replace: bool
-) -> tuple[int, int]:
-    """How many edges the spans and any added ones can give in all, and the most in one column.
-
-    It also touches each column. Translating a far address takes as long as reading there, and
-    only in a loop as short as this one do many translations overlap.
-    """
+def most_picks(spans: Array, added_ptr: Array, fanout: int, replace: bool) -> tuple[int, int]:
+    """How many edges the spans and any added ones can give in all, and the most in one column."""
     total = longest = 0
     for i in range(len(spans)):
-        prefetch_far(table[spans[i, PART], EDGES] + (spans[i, STOP] - 1) * stride)
         size = spans[i, STOP] - spans[i, START]
+        if size < 0:  # never; without an exit the loop is compiled to gathers, five times as slow
+            break
         size += added_ptr[i + 1] - added_ptr[i] if len(added_ptr) else 0
         longest = max(longest, size)
         total += size if fanout < 0 else fanout * (size > 0) if replace else min(size, fanout)

@@ -85,7 +85,7 @@ def draw_edges(
             if not find_spans(table, own_rules, nodes[start:end], until, since, spans):
                 return ~t
             added_ptr = ends[:0] if filters is None else filters.added_ptr[start : stop + 1]
-            most, longest = most_picks(table, spans, stride, added_ptr, fanout, replace)
+            most, longest = most_picks(spans, added_ptr, fanout, replace)
             if total + most > edges.shape[1]:
                 total += most
                 continue

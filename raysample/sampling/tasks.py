@@ -1,7 +1,7 @@
 """From a loader's inputs to blocks of samples."""
 
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -55,8 +55,7 @@ class NodeInputs:
         return block
 
 
-@dataclass(frozen=True)
-class NodeTask:
+class NodeTask(NamedTuple):
     partitions: Partitions
     options: Options
     inputs: NodeInputs

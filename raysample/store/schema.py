@@ -91,7 +91,7 @@ class Schema(Struct, frozen=True, kw_only=True, dict=True):
     fingerprint: str = ""  # of the counts, edges, times and weights
     origins: tuple[Origin, ...] = ()
 
-    @property
+    @cached_property
     def tables(self) -> tuple[NodeType | EdgeType, ...]:
         return self.node_types + self.edge_types
 
