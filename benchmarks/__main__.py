@@ -73,15 +73,18 @@ def machines(found: dict[str, list[Any]]) -> None:
 
 
 def start(found: dict[str, list[Any]]) -> None:
-    graphs.store("cora")
+    graphs.store("cora"), graphs.store("messages")
     code = "from time import time; start = time(); import raysample; print(time() - start)"
     imports = [float(subprocess.check_output([sys.executable, "-c", code])) for _ in range(3)]
     with tempfile.TemporaryDirectory() as empty, mock.patch.dict(os.environ, NUMBA_CACHE_DIR=empty):
         first, later = (run(None, "others", "start")["seconds"] for _ in range(2))
+    with tempfile.TemporaryDirectory() as empty, mock.patch.dict(os.environ, NUMBA_CACHE_DIR=empty):
+        links = run(None, "others", "start", "links on messages")["seconds"]
     found["limits"] += [
         ["`import raysample`", statistics.median(imports), 0.2, "s"],
         ["First batch on Cora, kernels cached", later, 1, "s"],
         ["First batch ever, which compiles the kernels", first, 20, "s"],
+        ["The same for temporal links with negatives", links, 20, "s"],
     ]
 
 
@@ -94,11 +97,17 @@ def bess(found: dict[str, list[Any]]) -> None:
 def build(found: dict[str, list[Any]]) -> None:
     from benchmarks import build
 
-    found["rows"] += build.rows()
+    found.update(build.against_dgl())
+
+
+def scale(found: dict[str, list[Any]]) -> None:
+    from benchmarks import build
+
+    found.update(build.scaling())
 
 
 PARTS: dict[str, Any] = {case.graph: partial(loaders, case.graph) for case in cases.CASES}
-PARTS |= {part.__name__: part for part in (views, step, machines, start, build, bess)}
+PARTS |= {part.__name__: part for part in (views, step, machines, start, build, scale, bess)}
 
 
 def main() -> None:

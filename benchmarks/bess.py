@@ -1,4 +1,4 @@
-"""BESS steps beside bess-kge's method. Run `python -m benchmarks.bess`.
+"""BESS steps beside bess-kge's method.
 
 bess-kge needs Graphcore's SDK, so the peer is the tests' NumPy oracle, which works as it does.
 Both sides draw a shuffled index and deliver the same tensors.
@@ -12,10 +12,9 @@ from typing import Any
 
 import numpy as np
 import torch
-from rich.console import Console
-from rich.table import Table
 from torch.utils.data import BatchSampler, RandomSampler
 
+from benchmarks import report
 from raysample import bess
 from tests.bess import oracle
 
@@ -64,7 +63,7 @@ def ms_per_step(steps: Iterator[Any], count: int) -> float:
     return statistics.median(times[1:])
 
 
-def setting_rows(own: Any, name: str, through_ray: bool) -> Iterator[dict[str, Any]]:
+def setting_rows(own: Any, name: str) -> Iterator[dict[str, Any]]:
     batches, n_negative, flat = SETTINGS[name]
     negatives = bess.RandomShardedNegativeSampler(n_negative, own.sharding, 0, "t", False, flat)
     sampler = bess.RigidShardedBatchSampler(own, negatives, SHARD_BS, batches, 0)
@@ -74,29 +73,19 @@ def setting_rows(own: Any, name: str, through_ray: bool) -> Iterator[dict[str, A
             endless(lambda: map(sampler.__getitem__, sampler.get_dataloader_sampler())),
             6,
         ),
-        "all cores": (endless(sampler.steps), None),
+        "all cores": (endless(sampler.steps), 0),
+        "through to_dataset": (
+            endless(lambda: sampler.iter_batches(sampler.to_dataset(epochs=8))),
+            0,
+        ),
     }
-    if through_ray:
-        rows = sampler.to_dataset(epochs=8)
-        routes["through to_dataset"] = (endless(lambda: sampler.iter_batches(rows)), None)
     for route, (steps, target) in routes.items():
         ours_ms = ms_per_step(steps, 100 if flat else 50)
         steps.close()
         work = f"BESS step: {name}, {route}"
-        yield {"work": work, "peer": PEER, "peer_ms": peer_ms, "ours_ms": ours_ms, "target": target}
+        yield report.row(work, PEER, peer_ms, ours_ms, target)
 
 
-def rows(through_ray: bool = True) -> list[dict[str, Any]]:
+def rows() -> list[dict[str, Any]]:
     own = triple_set()
-    return [row for name in SETTINGS for row in setting_rows(own, name, through_ray)]
-
-
-if __name__ == "__main__":
-    table = Table("Work", "Peer, ms", "Ours, ms", "Ratio", "Target", caption=f"Peer: {PEER}")
-    for row in rows():
-        peer, ours, target = row["peer_ms"], row["ours_ms"], row["target"]
-        ratio = f"{peer / ours:.1f}x"
-        table.add_row(
-            row["work"], f"{peer:.1f}", f"{ours:.1f}", ratio, f"{target}x" if target else ""
-        )
-    Console().print(table)
+    return [row for name in SETTINGS for row in setting_rows(own, name)]

@@ -1,13 +1,9 @@
 """Building a store from files: against DGL's partitioning, and as the graph grows.
 
-    python -m benchmarks.build            # the large graph, with features, against DGL
-    python -m benchmarks.build --scaling  # 50M to 200M edges: time and memory
-
 Our time is that of the whole command, from Parquet on disk to a synced store. DGL's is that of
 `partition_graph` alone, on a graph in memory.
 """
 
-import argparse
 import json
 import multiprocessing
 import os
@@ -25,10 +21,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from benchmarks import report
 from benchmarks.graphs import skewed_edges
 
 NODES, EDGES, FEATURES, PARTS = 2_400_000, 60_000_000, 100, 4
 SLICE = 50_000_000  # edges in each file of the growing graph
+_MOST_GB = 4
 HERE = Path(__file__).parent
 DGL = HERE.parent / ".peers/dgl/bin/python"
 
@@ -87,7 +85,7 @@ def write_slice(file: Path, seed: int) -> None:
     )
 
 
-def rows(rounds: int = 3) -> list[dict[str, Any]]:
+def against_dgl(rounds: int = 3) -> dict[str, list[Any]]:
     """Ours is the median of `rounds` after a warm-up. DGL, which takes minutes, runs once."""
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
@@ -97,20 +95,16 @@ def rows(rounds: int = 3) -> list[dict[str, Any]]:
         _, *ours = (build(folder / "store", *options) for _ in range(rounds + 1))
         peer = measure(DGL, HERE / "peers/dgl_partition.py", folder, folder / "dgl", PARTS)
     assert ours[0].result["num_edges"] == peer.result["num_edges"] == EDGES
-    return [
-        {
-            "work": "A store from Parquet, with features",
-            "peer": "DGL partition_graph, random, from memory",
-            "peer_ms": 1000 * peer.result["seconds"],
-            "ours_ms": 1000 * statistics.median(run.seconds for run in ours),
-            "target": 5,
-            "peer_gb": peer.peak_gb,
-            "ours_gb": max(run.peak_gb for run in ours),
-        }
-    ]
+    work, by = "A store from Parquet, with features", "DGL `partition_graph`, random, from memory"
+    ours_ms = 1000 * statistics.median(run.seconds for run in ours)
+    memory = f"Peak memory for the large build, where DGL's is {peer.peak_gb:.1f} GB"
+    return {
+        "rows": [report.row(work, by, 1000 * peer.result["seconds"], ours_ms, 5)],
+        "limits": [[memory, max(run.peak_gb for run in ours), _MOST_GB, "GB"]],
+    }
 
 
-def scaling(slices: tuple[int, ...] = (1, 2, 4)) -> list[dict[str, Any]]:
+def scaling(slices: tuple[int, ...] = (1, 2, 4)) -> dict[str, list[Any]]:
     found = []
     with tempfile.TemporaryDirectory() as name:
         edges = Path(name) / "edges"
@@ -119,13 +113,6 @@ def scaling(slices: tuple[int, ...] = (1, 2, 4)) -> list[dict[str, Any]]:
             apart(write_slice, edges / f"{count}.parquet", count)
             if count in slices:
                 run = build(Path(name) / "store", "--edges", edges, "--time", "time")
-                counts = {k: run.result[k] for k in ("num_nodes", "num_edges", "num_partitions")}
-                found.append(counts | {"seconds": run.seconds, "peak_gb": run.peak_gb})
-    return found
-
-
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--scaling", action="store_true")
-    for row in scaling() if parser.parse_args().scaling else rows():
-        print(json.dumps(row))
+                what = f"{run.result['num_edges'] / 1e6:.0f}M edges, in {run.seconds:.0f} s"
+                found.append([f"Peak memory for a build of {what}", run.peak_gb, _MOST_GB, "GB"])
+    return {"limits": found}

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 import raysample
-from benchmarks import graphs, inputs, loaders, models
+from benchmarks import cases, graphs, inputs, loaders, models
 from benchmarks.cases import LARGE
 
 VIEW_SHARE, VIEW_BATCHES = 0.2, (1024, 128)
@@ -105,11 +105,12 @@ def remote() -> dict[str, Any]:
     }
 
 
-def start() -> dict[str, float]:
+def start(pattern: str = "cora") -> dict[str, float]:
     """Seconds from making a loader to its first batch."""
-    graph, make = raysample.open_graph(graphs.store("cora")), raysample.NeighborLoader
+    (case,) = cases.chosen(pattern)
+    graph = raysample.open_graph(graphs.store(case.graph))
     started = time.perf_counter()
-    next(iter(make(graph, [10, 5], batch_size=128, shuffle=True)))
+    next(iter(loaders.loader_of(graph, case)))
     return {"seconds": time.perf_counter() - started}
 
 

@@ -87,13 +87,3 @@ def test_s3_in_and_out(use_ray, inputs, build, s3, tmp_path, local_ray):  # noqa
     fs.copy_files(f"{root}/out", str(copy), source_filesystem=remote)
     assert Stored(copy).content() == build(**inputs, **OPTIONS).content()
     assert len([file for file in copy.rglob("*") if file.is_file()]) == 1 + 3
-
-
-@pytest.mark.slow
-def test_200_million_edges_stay_below_4_gb():
-    from benchmarks.build import scaling
-
-    small, large = scaling((1, 4))
-    assert large["num_edges"] == 200_000_000
-    assert large["peak_gb"] < 4
-    assert large["seconds"] < 1.5 * 4 * small["seconds"]
