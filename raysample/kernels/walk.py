@@ -78,10 +78,8 @@ def _expand_plain(
     if total < 0:
         raise IndexError
     nodes = np.empty(len(known.values) + total + 1, dtype)
-    nodes_ptr, drawn = (
-        np.empty(len(known.ptr), np.int64),
-        Drawn(ptr, edges[0, :total], edges[1, :total]),
-    )
+    nodes_ptr = np.empty(len(known.ptr), np.int64)
+    drawn = Drawn(ptr, edges[0, :total], edges[1, :total])
     relabel(
         source.table, source.counts, ends, known.values, known.ptr,
         drawn.sources, frontier.edges_ptr(ptr, front.ptr), True, nodes, nodes_ptr,

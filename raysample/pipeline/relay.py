@@ -39,18 +39,19 @@ class _Running:
         blocks = tickets.cut(steps, route.stage.row_bytes, route.may_span)
         self._route, self._stream = route, Stream(route.stage, blocks)
         self._endless: Generator[Any, None, None] | None = None
-        self._is_first, self._started = True, contextlib.ExitStack()
-        self._started.callback(self._stream.close)
-        self.close = weakref.finalize(self, self._started.close)
+        self._is_first, self._stop = True, weakref.finalize(self, self._stream.close)
+
+    def close(self) -> None:
+        if self._endless is not None:
+            self._endless.close()
+        self._stop()
 
     def take(self, steps: int) -> Iterator[Any]:
         """A loader that has made only one pass may never make another, so it decodes no more."""
         is_first, self._is_first = self._is_first, False
         if is_first or not self._route.decodes_on:
             return self._route.decode(self._stream.take(steps))
-        if self._endless is None:
-            self._endless = self._route.decode(self._stream.take(sys.maxsize))
-            self._started.callback(self._endless.close)
+        self._endless = self._endless or self._route.decode(self._stream.take(sys.maxsize))
         return islice(self._endless, steps)
 
 

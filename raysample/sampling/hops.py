@@ -18,9 +18,9 @@ def sample(partitions: Partitions, options: Options, seeds: Seeds, dtype: Any) -
     """Sample around checked seeds. The block's ids have the type `dtype`."""
     schema, batches = partitions.schema, len(seeds.keys)
     found = ragged.stack_named(seeds.nodes, [t.id for t in schema.node_types])
-    ptr, node_counts, (n_id, edge_index, e_id, edges_ptr, edge_counts), owners = _compiled(
-        partitions, options, seeds, found
-    ) or _interpreted(partitions, options, seeds, found, dtype)
+    walked = _compiled(partitions, options, seeds, found)
+    walked = walked or _interpreted(partitions, options, seeds, found, dtype)
+    ptr, node_counts, (n_id, edge_index, e_id, edges_ptr, edge_counts), owners = walked
     node_fields = {"n_id": Ragged(n_id, ptr)}
     edge_fields = {
         "edge_index": Ragged(edge_index, edges_ptr + edges_ptr),
@@ -45,6 +45,7 @@ def sample(partitions: Partitions, options: Options, seeds: Seeds, dtype: Any) -
 def _interpreted(
     partitions: Partitions, options: Options, seeds: Seeds, found: Ragged, dtype: Any
 ) -> tuple[Any, ...]:
+    """What `walk.walk_plain` returns, and then PyG's `batch` or None."""
     source, ends = Source(partitions, options, seeds), partitions.schema.end_numbers
     fanouts = options.fanout_table.copy()  # Ray's is read-only, which Numba would compile anew for
     found, counts, steps = walk.hops(source, ends, seeds.keys, fanouts, found, options.revisit)
@@ -58,7 +59,7 @@ def _compiled(
     partitions: Partitions, options: Options, seeds: Seeds, found: Ragged
 ) -> tuple[Any, ...] | None:
     """The same in one call, for a small batch that comes alone and needs no option of `Source`."""
-    if not (options.alone and isinstance(partitions, LocalPartitions)):
+    if not (options.alone and options.fanouts and isinstance(partitions, LocalPartitions)):
         return None
     if options.disjoint or options.weighted or seeds.bans or options.subgraph == "induced":
         return None

@@ -31,11 +31,8 @@ class Options:
     @cached_property
     def fanout_table(self) -> Array:
         """int64 [hops, edge types]."""
-        return (
-            np.array([*self.fanouts.values()], np.int64)
-            .reshape(len(self.fanouts), self.hops)
-            .T.copy()
-        )
+        by_type = np.array([*self.fanouts.values()], np.int64)
+        return by_type.reshape(len(self.fanouts), self.hops).T.copy()
 
     @cached_property
     def growth(self) -> float:

@@ -6,6 +6,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from torch_geometric.data import HeteroData
 from torch_geometric.data.lightning import LightningLinkData, LightningNodeData
 from torch_geometric.loader import LinkLoader, NodeLoader
 from torch_geometric.sampler import BaseSampler, NodeSamplerInput
@@ -73,6 +74,17 @@ def test_the_compiled_hop_loop_gives_what_the_interpreted_one_does(
             outputs.append([vars(sampler.sample_from_nodes(index)) for _ in range(2)])
         assert interpreted.called != is_compiled
     assert same(*outputs)
+
+
+def test_a_graph_without_edge_types_gives_its_seeds():
+    data = HeteroData({"user": {"x": torch.ones(5, 1)}})
+    output = NeighborSampler(data, [2]).sample_from_nodes(
+        NodeSamplerInput(None, torch.tensor([3, 1]), None, "user")
+    )
+    assert output.node["user"].tolist() == [3, 1] and output.num_sampled_nodes == {"user": [2, 0]}
+    for options in {"disjoint": True}, {"subgraph_type": "induced"}:
+        (batch,) = NeighborLoader(data, [2], "user", batch_size=5, **options)
+        assert batch["user"].n_id.tolist() == [0, 1, 2, 3, 4]
 
 
 def test_copies_take_their_own_fan_outs():

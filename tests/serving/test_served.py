@@ -70,8 +70,10 @@ def test_a_broken_pass_or_a_dropped_loader_leaves_nothing_behind(tmp_path, small
     assert same(loader, local)
     loader.load_state_dict(state)
     local.load_state_dict(state)
-    assert same(loader, local)
+    assert all(same(loader, local) for _ in range(2))  # so that it works on into the next epoch
+    loader.transform = loader.set_epoch  # a cycle
     del loader, graph
+    gc.collect()
     assert soon(lambda: ours(threading.enumerate()) == threads)
     assert soon(lambda: gc.collect() >= 0 and not living_actors("PartitionActor"))  # Ray's cycles
 
