@@ -29,7 +29,10 @@ def blocks(page, language):
 )
 def test_a_pages_python_runs(page, local_ray, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    exec(compile(blocks(page, "python"), page, "exec"), {"__name__": "__main__"})
+    exec(compile(blocks(page, "python"), page, "exec"), names := {"__name__": "__main__"})
+    for value in names.values():
+        if isinstance(value, raysample.Graph):
+            value.close()  # Ray keeps a function that `map_batches` ran, and with it the actors
 
 
 def test_links_lead_somewhere_and_the_reference_is_whole():

@@ -17,15 +17,16 @@ _FIRST_RUN, _LONGEST_RUN = 64, 1024
 
 
 def cut(epochs: Iterable[Array], row_bytes: int, may_span: bool = True) -> Iterator[Array]:
-    """Short epochs share a ticket, if they may."""
+    """Short epochs share a ticket, if they may: few at first, so that a batch comes soon."""
     fitting = max(BLOCK_BYTES // max(row_bytes, 1), 1)
     size, shared = min(fitting, BLOCK_STEPS), min(fitting, _SHARED_FACTOR * BLOCK_STEPS)
     waiting: list[Array] = []
+    limit = size // 4
     for steps in epochs:
         is_long = len(steps) > size or not may_span
-        if waiting and (is_long or sum(map(len, waiting)) + len(steps) > shared):
+        if waiting and (is_long or sum(map(len, waiting)) + len(steps) > limit):
             yield np.concatenate(waiting)
-            waiting = []
+            waiting, limit = [], min(2 * limit + 1, shared)
         if len(steps) > size:
             yield from np.array_split(steps, -(-len(steps) // size))
         elif len(steps):

@@ -59,8 +59,11 @@ def ours(threads):
 
 
 def test_a_broken_pass_or_a_dropped_loader_leaves_nothing_behind(tmp_path, small_blocks):
-    gc.collect()
-    assert soon(lambda: living_actors("PartitionActor") == 0)
+    def no_actor_is_left():
+        gc.collect()  # Ray has cycles
+        return not living_actors("PartitionActor")
+
+    assert soon(no_actor_is_left)
     path, threads = stored(typed_graph(), tmp_path, 2, **STORED), ours(threading.enumerate())
     graph = serve_graph(path)
     loader, local = nodes(graph), nodes(open_graph(path))
@@ -75,7 +78,7 @@ def test_a_broken_pass_or_a_dropped_loader_leaves_nothing_behind(tmp_path, small
     del loader, graph
     gc.collect()
     assert soon(lambda: ours(threading.enumerate()) == threads)
-    assert soon(lambda: gc.collect() >= 0 and not living_actors("PartitionActor"))  # Ray's cycles
+    assert soon(no_actor_is_left)
 
 
 @pytest.mark.parametrize("short_epoch_bytes", [0, 2**30])
