@@ -4,13 +4,15 @@ import json
 import logging
 import sys
 from contextlib import closing
+from itertools import islice, repeat
 from typing import Any
 
 import raysample
 from benchmarks import cases, graphs, inputs, timing
+from raysample.pipeline import tickets
 
 INTERFACES = ("sampler", "process", "ray", "dataset")
-_RAY_SECONDS = 0.8  # a round must span several blocks
+_RAY_SECONDS = 1.0
 _DATASET_BATCHES = 50_000
 
 
@@ -36,10 +38,16 @@ def time_loader(loader: Any, interface: str, size: Any = inputs.size) -> dict[st
         batches = loader.iter_batches(rows)
     else:
         batches = timing.endless(loader)
+    rounds = () if interface == "process" else (_RAY_SECONDS, _burst(loader))
     with closing(batches):
-        return timing.per_batch(
-            batches, size, timing.SECONDS if interface == "process" else _RAY_SECONDS
-        )
+        return timing.per_batch(batches, size, *rounds)
+
+
+def _burst(loader: Any) -> int:
+    """The batches in the blocks that two tasks finish at about the same time."""
+    plan = loader._plan(range(1))
+    blocks = tickets.cut(repeat(plan.schedule.steps(0)), loader._rows.stage(plan).row_bytes)
+    return 2 * max(map(len, islice(blocks, 8)))
 
 
 def main(graph: str, pattern: str, *interfaces: str) -> None:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 ROOT = Path(__file__).parents[1]
-ROUNDS, SECONDS, LEAST_BATCHES = 3, 0.4, 2
+ROUNDS, SECONDS, BURST = 3, 0.4, 2
 
 
 def endless(loader: Iterable[Any]) -> Iterator[Any]:
@@ -19,15 +19,18 @@ def endless(loader: Iterable[Any]) -> Iterator[Any]:
 
 
 def per_batch(
-    batches: Iterator[Any], size: Callable[[Any], tuple[int, int]], seconds: float = SECONDS
+    batches: Iterator[Any],
+    size: Callable[[Any], tuple[int, int]],
+    seconds: float = SECONDS,
+    burst: int = BURST,
 ) -> dict[str, float]:
     """The median of some rounds, after the first batch and one round of warm-up. The consumer does
-    nothing, so no prefetched batch is left by then."""
+    nothing, so no prefetched batch is left by then. A round takes whole bursts of batches."""
     nodes, edges = size(next(batches))
     rounds = []
     for _ in range(ROUNDS + 1):
         start, count = time.perf_counter(), 0
-        while (elapsed := time.perf_counter() - start) < seconds or count % LEAST_BATCHES:
+        while (elapsed := time.perf_counter() - start) < seconds or count % burst:
             next(batches)
             count += 1
         rounds.append(1000 * elapsed / count)
