@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import ray
-from ray.exceptions import ActorDiedError, RayActorError, RayTaskError
+from ray.exceptions import ActorDiedError, ObjectLostError, RayActorError, RayTaskError
 
 from raysample.store.manifest import StoreError
 
@@ -36,7 +36,7 @@ def _result(
             if isinstance(error.cause, StoreError):
                 raise error.cause from None
             raise
-        except RayActorError as error:
+        except (RayActorError, ObjectLostError) as error:  # an answer may die with its node
             deadline = deadline or time.monotonic() + patience
             if isinstance(error, ActorDiedError):
                 gone.add(failures)
