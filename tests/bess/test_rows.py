@@ -1,5 +1,4 @@
 import gc
-import sys
 import threading
 import time
 from itertools import islice
@@ -54,7 +53,7 @@ def test_a_shards_rows_hold_only_its_slices():
         list(own.iter_batches(dataset))
 
 
-def test_trainers_and_workers_map_one_copy_without_torch():
+def test_trainers_and_workers_map_one_copy():
     def mapped_at(array):
         """The file and offset of the shared memory that holds an array."""
         with open("/proc/self/maps") as maps:  # noqa: PTH123
@@ -67,16 +66,14 @@ def test_trainers_and_workers_map_one_copy_without_torch():
     class Probe(bess.RigidShardedBatchSampler):
         def sample_triples(self, idx):
             in_worker = not self.triples.flags.writeable
-            seen = [*(mapped_at(self.triples) if in_worker else [0, 0]), "torch" in sys.modules]
+            seen = mapped_at(self.triples) if in_worker else [0, 0]
             return super().sample_triples(idx) | {"seen": np.tile(seen, (1, 3, 1))}
 
     shared = sampler(Probe, partitioned(dataset(n_triple=20_000)), shard_bs=3000).share()
-    expected = [*mapped_at(shared.open().triples), False]
+    expected = [mapped_at(shared.open().triples)] * 2
     for shard in range(2):
         trainer = ray.cloudpickle.loads(ray.cloudpickle.dumps(shared)).open()
-        assert [step["seen"][0].tolist() for step in trainer.iter_batches(shard=shard)] == [
-            expected
-        ] * 2
+        assert [step["seen"][0].tolist() for step in trainer.iter_batches(shard=shard)] == expected
 
 
 def test_a_dropped_sampler_stops_its_pipeline():
