@@ -21,13 +21,13 @@ def _node_row(ends: Array, row: int, batches: int) -> int:
 
 @kernel
 def frontier_ptr(
-    ends: Array, batches: int, fanouts: Array, nodes_ptr: Array, first: Array, most: int
+    ends: Array, batches: int, fanouts: Array, nodes_ptr: Array, first: Array
 ) -> Array:
-    """The offsets of a frontier with at most `most` nodes in a row, and none for a fan-out of 0."""
+    """The offsets of a frontier, which has no nodes where the fan-out is 0."""
     ptr = np.zeros(len(ends) * batches + 1, np.int64)
     for row in range(len(ptr) - 1):
         own = _node_row(ends, row, batches)
-        size = min(max(nodes_ptr[own + 1] - nodes_ptr[own] - first[own], 0), most)
+        size = nodes_ptr[own + 1] - nodes_ptr[own] - first[own]
         ptr[row + 1] = ptr[row] + size * (fanouts[row // batches] != 0)
     return ptr
 

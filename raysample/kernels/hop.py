@@ -12,6 +12,7 @@ from raysample.kernels.augment import empty_dropped_columns
 from raysample.kernels.choose import choose_filtered, choose_plain
 from raysample.kernels.columns import START, STOP, locate, most_picks, narrow, read_edges
 from raysample.kernels.jit import Array, kernel
+from raysample.kernels.sieve import Sieve, sift
 
 NUM_SOURCES, IS_TIMED, FIRST_RULE, END_OF_RULES = range(4)
 # How a type's edges are chosen: bits that add up.
@@ -61,14 +62,15 @@ def draw_edges(
     replace: bool,
     last: bool,
     filters: Filters | None,
+    sieve: Sieve | None,
     ptr: Array,
     edges: Array,
 ) -> int:
     """Write the sources and ids of each node's edges to the two rows of `edges`, from `ptr[i]` on.
 
     `nodes_ptr` has equally many rows for each type. Returns the number of edges. If that is more
-    than `edges` has room for, it is only a bound, and the call must be repeated with such room.
-    A negative number `~t` means that the edges of type `t` are damaged.
+    than `edges` has room for, it is only a bound, and the call must be repeated with such room;
+    with a `sieve`, it is a guess. A negative number `~t` means that type `t` is damaged.
     """
     tile, picks = np.empty((_TILE, 3), np.int64), np.empty(0, np.int64)
     taken, rows = np.zeros(0, np.bool_), (len(nodes_ptr) - 1) // len(types)
@@ -88,10 +90,12 @@ def draw_edges(
             most, longest = most_picks(spans, added_ptr, fanout, replace)
             if total + most > edges.shape[1]:
                 total += most
+                if sieve is not None:
+                    return 4 * total
                 continue
             if most > len(picks):
                 picks = np.empty(2 * most, np.int64)
-            if longest > len(taken) and fanout != 0:
+            if longest > len(taken):
                 taken = np.zeros(2 * longest, np.bool_)
             own_keys, is_last, way = keys[start:stop], last and is_timed, 0
             if filters is not None:
@@ -110,5 +114,7 @@ def draw_edges(
             sources, edge_ids = edges[0, total : ptr[stop]], edges[1, total : ptr[stop]]
             if not read_edges(picks, sources, edge_ids, types[t, NUM_SOURCES]):
                 return ~t
+            if sieve is not None:
+                sift(sieve, nodes_ptr, start, own_keys, ends, edges)
             total = ptr[stop]
     return total

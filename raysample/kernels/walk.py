@@ -14,8 +14,6 @@ from raysample.kernels.jit import Array, compiled_form, either, kernel
 from raysample.kernels.ragged import Ragged, copy_values, note_sizes, offsets_of_sums, row_sizes
 from raysample.kernels.relabel import relabel
 
-_ALL = 2**62
-
 
 class Drawn(NamedTuple):
     """Node `i` of a frontier drew the edges from `ptr[i]` to `ptr[i + 1]`."""
@@ -73,7 +71,7 @@ def _expand_plain(
     ptr, edges = np.empty(len(keys) + 1, np.int64), np.empty((2, most), dtype)
     total = draw_edges(
         source.tables, source.types, source.rules, fanouts, front.values, front.ptr, keys,
-        no_times, no_times, source.replace, False, None, ptr, edges,
+        no_times, no_times, source.replace, False, None, None, ptr, edges,
     )  # fmt: skip
     if total < 0:
         raise IndexError
@@ -96,10 +94,9 @@ def step(
     fanouts: Array,
     known: Ragged,
     first: Array,
-    most: int,
 ) -> tuple[Step, Ragged]:
-    """Expand at most `most` nodes of each row, from position `first[row]` on."""
-    ptr = frontier.frontier_ptr(ends, len(batch_keys), fanouts, known.ptr, first, most)
+    """Expand the nodes of each row from position `first[row]` on."""
+    ptr = frontier.frontier_ptr(ends, len(batch_keys), fanouts, known.ptr, first)
     front, keys = buffers.empty(ptr[-1], known.values.dtype), buffers.empty(ptr[-1], np.int64)
     frontier.cut(ends, known.values, known.ptr, first, ptr, front)
     frontier.draw_keys(batch_keys, hop, ptr, keys)
@@ -117,7 +114,7 @@ def hops(
     note_sizes(nodes.ptr, first, counts, 0)
     for hop in range(len(fanouts)):
         before = row_sizes(nodes.ptr)
-        taken, nodes = step(source, ends, batch_keys, hop, fanouts[hop], nodes, first, _ALL)
+        taken, nodes = step(source, ends, batch_keys, hop, fanouts[hop], nodes, first)
         steps.append(taken)
         note_sizes(nodes.ptr, before, counts, hop + 1)
         first = first if revisit else before

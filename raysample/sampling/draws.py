@@ -8,6 +8,7 @@ import numpy as np
 from raysample.kernels import augment, book, buffers, columns, hop, pairs, ragged
 from raysample.kernels.jit import Array
 from raysample.kernels.ragged import Ragged
+from raysample.kernels.sieve import Sieve
 from raysample.kernels.walk import Drawn
 from raysample.store.manifest import StoreError
 from raysample.store.partition import Partition
@@ -16,6 +17,7 @@ from raysample.store.schema import EdgeType
 _ARRAYS = ("colptr", "edges", "time", "earliest", "weight", "weight_sum", "hidden")  # as `columns`
 NO_TIMES, _NO_SPANS = np.empty(0, np.int64), np.empty((0, 2), np.int64)
 _ROOMY_FANOUT = 64  # up to here, room for full fan-outs is cheaper than counting the edges first
+_SIFTED_EDGES, _SIFTED_TILE = 16, 1 << 18  # first guesses: for each node, and before sifting
 
 
 class Banned(NamedTuple):
@@ -31,17 +33,21 @@ class Query(NamedTuple):
 
     fanouts: Array  # int64 [edge types]
     nodes: Ragged  # index, with equally many rows for each edge type
-    keys: Array  # int64 [n]
+    keys: Array  # int64 [n]: for the draws, or for the sieve
     latest: Array  # int64 [n]: the latest visible time
     after: Array  # int64 [n]: only later times are visible
     replace: bool
     last: bool
     weighted: bool
     banned: Banned | None
+    sieve: Sieve | None  # sources that it rejects may be left out
 
     def take(self, entries: Array) -> "Query":
         """Some nodes, in ascending order."""
-        keys, latest, after = (buffers.take(own, entries) if len(own) else own for own in self[2:5])
+        keys, latest, after = (
+            buffers.take(own, entries) if len(own) else own
+            for own in (self.keys, self.latest, self.after)
+        )
         values, ptr = self.nodes
         nodes = Ragged(buffers.take(values, entries), entries.searchsorted(ptr))
         if banned := self.banned:
@@ -69,8 +75,8 @@ class Columns:
         self._rules, rules_ptr = Ragged.of([first.rules(t) for t in schema.edge_types])
         num_sources = schema.node_counts[schema.end_numbers[:, 0]]
         timed = [t.timed for t in schema.edge_types]
-        self._types = np.stack([num_sources, timed, rules_ptr[:-1], rules_ptr[1:]], 1)
-        self.arrays = self._tables, self._types, self._rules  # as `draw_edges` takes them
+        types = np.stack([num_sources, timed, rules_ptr[:-1], rules_ptr[1:]], 1)
+        self.arrays = self._tables, types, self._rules  # as `draw_edges` takes them
         self._has = {
             name: np.array([first.get(t, name) is not None for t in schema.edge_types])
             for name in ("earliest", "weight", "hidden")
@@ -82,11 +88,13 @@ class Columns:
         count, filters, fanouts = len(query.keys), self._filters(query), query.fanouts.tolist()
         ptr = buffers.empty(count + 1, np.int64)
         room = count * max(fanouts) if 0 <= min(fanouts) <= max(fanouts) <= _ROOMY_FANOUT else 0
+        if query.sieve:
+            room = _SIFTED_EDGES * count + _SIFTED_TILE
         while True:
             edges = buffers.empty((2, room), self._schema.index_dtype)
             total = hop.draw_edges(
-                *self.arrays, query.fanouts, *query.nodes, query.keys,
-                query.latest, query.after, query.replace, query.last, filters, ptr, edges,
+                *self.arrays, query.fanouts, *query.nodes, query.keys, query.latest,
+                query.after, query.replace, query.last, filters, query.sieve, ptr, edges,
             )  # fmt: skip
             if total < 0:
                 raise _damage(self._schema.edge_types[~total])

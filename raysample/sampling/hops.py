@@ -50,7 +50,7 @@ def _interpreted(
     fanouts = options.fanout_table.copy()  # Ray's is read-only, which Numba would compile anew for
     found, counts, steps = walk.hops(source, ends, seeds.keys, fanouts, found, options.revisit)
     if options.subgraph == "induced":
-        steps = source.induced(found)
+        steps = [source.induced(found)]
     arrays = walk.subgraphs(ends, len(seeds.keys), found, steps, dtype)
     return found.ptr, counts, arrays, source.trees.owners(dtype) if source.trees else None
 

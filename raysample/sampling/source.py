@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from raysample.kernels import frontier, walk
+from raysample.kernels import frontier, sieve, walk
 from raysample.kernels.jit import Array
-from raysample.kernels.ragged import Ragged
+from raysample.kernels.ragged import Ragged, offsets
 from raysample.kernels.walk import Drawn, Step
 from raysample.sampling import nodes
 from raysample.sampling.draws import NO_TIMES, Query
@@ -12,13 +12,12 @@ from raysample.sampling.options import Options, Seeds
 from raysample.sampling.partitions import Partitions
 from raysample.sampling.trees import Trees
 
-_INDUCED_FRONTIER = 1 << 15  # nodes whose in-edges are all read at once
-
 
 class Source:
     def __init__(self, partitions: Partitions, options: Options, seeds: Seeds) -> None:
         self._partitions, self._options, self._seeds = partitions, options, seeds
-        self._schema, self._grows = partitions.schema, True
+        self._schema = partitions.schema
+        self._sieve: sieve.Sieve | None = None  # once no node is to be added
         self.trees = Trees(self._schema, options, seeds) if options.disjoint else None
 
     def expand(
@@ -30,25 +29,26 @@ class Source:
         if self.trees:
             times = self.trees.times(trees := self.trees.cut(known, first, front.ptr))
         (latest, after), banned = times, bans.at(front) if bans else None
-        ways = options.replace, options.last, options.weighted
-        drawn = self._partitions.draw(Query(fanouts, front, keys, latest, after, *ways, banned))
+        if not (grows := self._sieve is None):
+            keys[:] = trees.values if self.trees else 0
+        ways = options.replace, options.last, options.weighted, banned, self._sieve
+        drawn = self._partitions.draw(Query(fanouts, front, keys, latest, after, *ways))
         if self.trees:
-            return drawn, self.trees.number(known, trees, drawn, self._grows)
+            return drawn, self.trees.number(known, trees, drawn, grows)
         counts, ends = self._schema.node_counts, self._schema.end_numbers
         sources = Ragged(drawn.sources, frontier.edges_ptr(drawn.ptr, front.ptr))
-        return drawn, nodes.number(counts, ends, known, sources, self._grows)
+        return drawn, nodes.number(counts, ends, known, sources, grows)
 
-    def induced(self, known: Ragged) -> list[Step]:
+    def induced(self, known: Ragged) -> Step:
         """All visible edges among the nodes reached."""
-        ends, keys, sizes, steps = self._schema.end_numbers, self._seeds.keys, known.sizes, []
-        fanouts, self._grows = np.full(len(ends), -1), False
-        share = max(_INDUCED_FRONTIER // (len(keys) * len(ends) or 1), 1)
-        for start in range(0, sizes.max(), share):
-            first = np.minimum(start, sizes)
-            step, _ = walk.step(self, ends, keys, 0, fanouts, known, first, share)
-            ptr, rows, edge_ids = step.drawn
-            kept = frontier.drop_unknown(rows, edge_ids, ptr)
-            steps.append(
-                step._replace(drawn=Drawn(ptr, rows[:kept].copy(), edge_ids[:kept].copy()))
-            )
-        return steps
+        ends, keys, sizes = self._schema.end_numbers, self._seeds.keys, known.sizes
+        ptr = offsets(sizes // sieve.NODES_PER_WORD + 1)
+        words = np.zeros(ptr[-1], np.int64)
+        trees = self.trees.of_nodes if self.trees else np.zeros(len(known.values), np.int32)
+        sieve.fill(*known, trees, words, ptr)
+        rows = (ends[:, [frontier.SOURCE]] * len(keys) + np.arange(len(keys))).ravel()
+        self._sieve = sieve.Sieve(words, np.stack([ptr[rows], ptr[rows + 1]], 1))
+        step, _ = walk.step(self, ends, keys, 0, np.full(len(ends), -1), known, sizes * 0)
+        ptr, sources, edge_ids = step.drawn
+        kept = frontier.drop_unknown(sources, edge_ids, ptr)
+        return step._replace(drawn=Drawn(ptr, sources[:kept], edge_ids[:kept]))
