@@ -77,8 +77,8 @@ class Payload:
         foreign = self.foreign[table.id, name]
         lookup = Lookup.of(table, ids.numpy(), self.attributes.view_of(table, name))
         if lookup.view is None and lookup.blank is None:
-            is_there = sent is not None and sent.device == getattr(foreign.values, "device", None)
-            return foreign.take(sent if sent is not None and is_there else ids)
+            place = getattr(foreign.values, "device", None)
+            return foreign.take(sent if sent is not None and sent.device == place else ids)
         rows = foreign.take(torch.from_numpy(lookup.origins[-1]))
         if not isinstance(rows, Tensor):
             if lookup.view:

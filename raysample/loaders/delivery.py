@@ -43,11 +43,12 @@ class Delivery:
             yield start, stop
             start, done = stop, done + 1
 
-    def _prepared(self, assembler: Assembler, block: Block) -> Prepared:
+    def _prepared(self, assembler: Assembler, block: Block) -> tuple[Prepared, float]:
+        """With the bytes of one of its batches."""
         with self.stats.timing("fetch"):
             prepared = assembler.prepare(block)
-        self.batch_bytes = assembler.size(block) / num_batches(block)
-        return prepared
+        self.batch_bytes = size = assembler.size(block) / num_batches(block)
+        return prepared, size
 
     def _assembled(self, group: _Group) -> tuple[_Group, list[Any]]:
         assembler, prepared, start, stop = group
@@ -67,8 +68,8 @@ class Delivery:
             """Of batches that turn out far larger than the last ones, only the first are made."""
             with self.stats.timing("sample"):
                 block = plan.sample(steps[slice(*bounds)])
-            prepared, count = self._prepared(assembler, block), num_batches(block)
-            most = _fitting(2 * _GROUP_BYTES, assembler.size(block) / count)
+            (prepared, size), count = self._prepared(assembler, block), num_batches(block)
+            most = _fitting(2 * _GROUP_BYTES, size)
             first, *rest = (
                 (assembler, prepared, start, min(start + most, count))
                 for start in range(0, count, most)
@@ -97,7 +98,7 @@ class Delivery:
 
         def prepare(share: tuple[Assembler, Block]) -> list[_Group]:
             assembler, block = share
-            prepared = self._prepared(assembler, widened(block))
+            prepared, _ = self._prepared(assembler, widened(block))
             return [(assembler, prepared, *own) for own in self._bounds(num_batches(block))]
 
         def groups() -> Iterator[_Group]:

@@ -65,7 +65,7 @@ class MultiViewLoader(Loader):
         if input_nodes is None:
             input_nodes = dict.fromkeys(t.key for t in schema.node_types)
         typed = input_nodes.items() if isinstance(input_nodes, Mapping) else [input_nodes]
-        seeds = [inputs.split_type(schema, own) for own in typed]
+        seeds = [inputs.split_type(schema, own) for own in typed] or [(schema.node_types[0], [])]
         self._seed_types = tuple(node_type.key for node_type, _ in seeds)
         self._inputs = tuple(inputs.node_inputs(base, *own, None, None, False) for own in seeds)
         super().__init__(

@@ -145,3 +145,9 @@ def test_a_wrong_spec_lists_the_valid_ones(spec):
 def test_a_view_of_features_needs_features():
     with pytest.raises(ValueError, match="changes features"):
         MultiViewLoader(plain_graph(), aug_types=["node_shuffle"], attrs=["y"])
+
+
+def test_no_type_of_seeds_is_no_seeds():
+    loader = MultiViewLoader(typed_graph(), input_nodes={})
+    ((inputs, _, _),) = loader([])
+    assert list(loader) == [] and not any(map(len, inputs.values()))
