@@ -21,6 +21,10 @@ class Ragged(NamedTuple):
         return cls(np.concatenate(rows), offsets([len(row) for row in rows]))
 
     @classmethod
+    def of_row(cls, row: Array) -> "Ragged":
+        return cls(row, _even_offsets(1, len(row)))
+
+    @classmethod
     def of_matrix(cls, matrix: Array) -> "Ragged":
         return cls(matrix.ravel(), _even_offsets(*matrix.shape))
 

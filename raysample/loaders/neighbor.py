@@ -128,6 +128,7 @@ class _Hooked:
 
     def finish(self, assembled: Block) -> Any:
         inner, schema = self.inner, self.inner.payload.schema
-        output = self.hook(outputs.as_output(assembled, schema, inner.layout))
+        metadata = outputs.metadata_of(assembled, inner.layout)
+        output = self.hook(outputs.as_output(assembled, schema, metadata))
         block = outputs.as_block(output, schema, outputs.metadata_names(assembled))
         return inner.finish(inner.assemble(inner.prepare(block), 0, 1)[0])

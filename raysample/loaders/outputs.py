@@ -15,7 +15,6 @@ from raysample.store.schema import Schema
 
 _NODE_FIELDS = {"node": "n_id", "batch": "batch", "num_sampled_nodes": "num_sampled_nodes"}
 _EDGE_FIELDS = {"edge": "e_id", "num_sampled_edges": "num_sampled_edges"}
-_PARTS = {name: part for part, name in (_NODE_FIELDS | _EDGE_FIELDS).items()}
 
 
 def metadata_names(block: Block) -> tuple[str, ...]:
@@ -28,25 +27,41 @@ def metadata_names(block: Block) -> tuple[str, ...]:
     return names + ("neg_mask",) * ((SEEDS, "neg_mask") in block)
 
 
-def as_output(block: Block, schema: Schema, layout: SeedLayout) -> Any:
-    parts: dict[str, dict[Any, Any]] = {"node": {}, "row": {}, "col": {}, "edge": {}}
-    keys, seeds = {table.id: table.key for table in schema.tables}, {}
-    for (id_, name), (values, _) in block.items():
-        if id_ == SEEDS:
-            seeds[name] = as_field(name, values, layout.columns.get(name))
-        elif name == "edge_index":
-            key, half = keys[id_], len(values) // 2
-            parts["row"][key] = torch.from_numpy(values[:half])
-            parts["col"][key] = torch.from_numpy(values[half:])
-            parts["edge"].setdefault(key)
-        elif name in _PARTS:  # and not an attribute that rows carried
-            parts.setdefault(_PARTS[name], {})[keys[id_]] = as_field(name, values)
-    metadata = tuple(map(seeds.get, metadata_names(block)))
-    if schema.heterogeneous:
-        return HeteroSamplerOutput(**parts, metadata=metadata)
-    return SamplerOutput(
-        **{part: own.popitem()[1] for part, own in parts.items()}, metadata=metadata
+def metadata_of(block: Block, layout: SeedLayout) -> tuple[Any, ...]:
+    found = ((name, block.get((SEEDS, name))) for name in metadata_names(block))
+    return tuple(
+        own and as_field(name, own.values, layout.columns.get(name)) for name, own in found
     )
+
+
+def _node_parts(block: Block, id_: str) -> tuple[Any, ...]:
+    batch, counts = block.get((id_, "batch")), block.get((id_, "num_sampled_nodes"))
+    node = torch.from_numpy(block[id_, "n_id"].values)
+    return node, batch and torch.from_numpy(batch.values), counts and counts.values.tolist()
+
+
+def _edge_parts(block: Block, id_: str) -> tuple[Any, ...]:
+    ids, counts = block.get((id_, "e_id")), block.get((id_, "num_sampled_edges"))
+    half = len(ends := block[id_, "edge_index"].values) // 2
+    row, col = torch.from_numpy(ends[:half]), torch.from_numpy(ends[half:])
+    return row, col, ids and torch.from_numpy(ids.values), counts and counts.values.tolist()
+
+
+def as_output(block: Block, schema: Schema, metadata: tuple[Any, ...]) -> Any:
+    """Its tensors share the block's memory."""
+    if not schema.heterogeneous:
+        node, batch, node_counts = _node_parts(block, schema.node_types[0].id)
+        *edges, edge_counts = _edge_parts(block, schema.edge_types[0].id)
+        return SamplerOutput(node, *edges, batch, node_counts, edge_counts, metadata=metadata)
+    nodes = {t.key: _node_parts(block, t.id) for t in schema.node_types}
+    typed = {t.key: _edge_parts(block, t.id) for t in schema.edge_types}
+    node, *optional = ({key: own[i] for key, own in nodes.items()} for i in range(3))
+    *edges, edge_counts = ({key: own[i] for key, own in typed.items()} for i in range(4))
+    filled = (
+        own if any(value is not None for value in own.values()) else None
+        for own in (*optional, edge_counts)
+    )
+    return HeteroSamplerOutput(node, *edges, *filled, metadata=metadata)
 
 
 def as_block(output: Any, schema: Schema, names: tuple[str, ...]) -> Block:

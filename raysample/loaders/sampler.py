@@ -9,7 +9,6 @@ from torch import Tensor
 from torch_geometric.sampler import BaseSampler, NumNeighbors
 from torch_geometric.sampler.base import SubgraphType
 
-from raysample.batch.assemble import SeedLayout
 from raysample.batch.tensors import as_numbers
 from raysample.graph.memory import as_graph
 from raysample.kernels import random
@@ -17,10 +16,10 @@ from raysample.kernels.jit import Array
 from raysample.kernels.ragged import Ragged
 from raysample.loaders import arguments, inputs, link_rules
 from raysample.loaders.labels import link_inputs
-from raysample.loaders.outputs import as_output
+from raysample.loaders.outputs import as_output, metadata_of
+from raysample.sampling import hops
 from raysample.sampling.candidates import Candidates
-from raysample.sampling.options import Options
-from raysample.sampling.tasks import NodeTask, Task
+from raysample.sampling.options import Options, Seeds
 from raysample.store.checks import checked_count, one_of
 from raysample.store.times import checked_window
 
@@ -168,20 +167,16 @@ class NeighborSampler(BaseSampler):
         worker = torch.utils.data.get_worker_info()
         return np.array([random.make_key(self.seed, self._calls, worker.seed if worker else 0)])
 
-    def _sample(self, task: Task, count: int, layout: SeedLayout) -> Any:
-        everything = Ragged(np.arange(count), np.array([0, count]))
-        block = task.sample(self._next_key(), everything, 0, np.int64)
-        return as_output(block, self.graph.schema, layout)
-
     def sample_from_nodes(self, index: Any, **kwargs: Any) -> Any:
         """The subgraph around a `NodeSamplerInput`."""
-        graph = self.graph
-        node_type = graph.schema.node_type(index.input_type)
-        seeds = inputs.node_inputs(
-            graph, node_type, index.node, index.time, index.input_id, self.time_attr
-        )
-        task = NodeTask(graph.partitions, self.options(seeds.times is not None, alone=True), seeds)
-        return self._sample(task, len(seeds), SeedLayout(node_type.key))
+        graph, schema = self.graph, self.graph.schema
+        node_type = schema.node_type(index.input_type)
+        own = inputs.node_inputs(graph, node_type, index.node, index.time, None, self.time_attr)
+        options, nodes = self.options(own.times is not None, alone=True), Ragged.of_row(own.nodes)
+        seeds = Seeds.of_type(self._next_key(), node_type.id, nodes, own.times, options.disjoint)
+        input_id = torch.arange(len(own)) if index.input_id is None else index.input_id
+        block = hops.sample(graph.partitions, options, seeds, np.int64)
+        return as_output(block, schema, (input_id, index.time))
 
     def sample_from_edges(self, index: Any, neg_sampling: Any = None) -> Any:
         """The subgraph around an `EdgeSamplerInput` and its negatives."""
@@ -192,7 +187,11 @@ class NeighborSampler(BaseSampler):
         sampling = link_rules.negative_sampling(neg_sampling)
         drawn = None if sampling is None else link_rules.negatives(self, labels, sampling)
         task = link_rules.link_task(self, labels, sampling, drawn)
-        return self._sample(task, len(labels.inputs), link_rules.link_layout(labels, task))
+        block = task.sample(
+            self._next_key(), Ragged.of_row(np.arange(len(labels.inputs))), 0, np.int64
+        )
+        metadata = metadata_of(block, link_rules.link_layout(labels, task))
+        return as_output(block, self.graph.schema, metadata)
 
     def sample_negatives(
         self,

@@ -49,3 +49,10 @@ class Seeds(NamedTuple):
     owners: dict[str, Array]  # what PyG's `batch` says of a seed's tree
     times: dict[str, Array] | None = None
     bans: Bans | None = None
+
+    @classmethod
+    def of_type(
+        cls, keys: Array, node_type: str, nodes: Ragged, times: Array | None, disjoint: bool
+    ) -> "Seeds":
+        owners = {node_type: nodes.place_of_each()} if disjoint else {}
+        return cls(keys, {node_type: nodes}, owners, None if times is None else {node_type: times})

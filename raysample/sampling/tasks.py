@@ -39,12 +39,8 @@ class NodeInputs:
         return len(self.nodes)
 
     def seeds(self, keys: Array, inputs: Ragged, disjoint: bool) -> Seeds:
-        return Seeds(
-            keys,
-            {self.node_type: inputs.pick(self.nodes)},
-            {self.node_type: inputs.place_of_each()} if disjoint else {},
-            None if self.times is None else {self.node_type: self.times[inputs.values]},
-        )
+        times = None if self.times is None else self.times[inputs.values]
+        return Seeds.of_type(keys, self.node_type, inputs.pick(self.nodes), times, disjoint)
 
     def fields(self, inputs: Ragged) -> Block:
         block = {
