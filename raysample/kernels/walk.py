@@ -125,25 +125,28 @@ def hops(
 def subgraphs(
     ends: Array, batches: int, nodes: Ragged, steps: list[Step], dtype: Any
 ) -> tuple[Array, ...]:
-    """All rows' `n_id`, `edge_index` and `e_id`; the last one's offsets; and each step's counts."""
+    """All rows' `n_id`, `edge_index` and `e_id`; the last two's offsets; and each step's counts."""
     written = np.zeros(len(ends) * batches, np.int64)
     counts = np.empty((len(written), len(steps)), np.int64)
     for number, taken in enumerate(steps):
         note_sizes(frontier.edges_ptr(taken.drawn.ptr, taken.ptr), written, counts, number)
-    ptr, n_id = offsets_of_sums(counts), buffers.empty(len(nodes.values), dtype)
+    ptr, n_id = offsets_of_sums(counts, 1), buffers.empty(len(nodes.values), dtype)
     copy_values(nodes.values, n_id)
     edge_index, e_id = buffers.empty(2 * ptr[-1], dtype), buffers.empty(ptr[-1], dtype)
     for first, front_ptr, (run_ptr, rows, edge_ids) in steps:
         frontier.write_edges(
             ends, first, front_ptr, run_ptr, rows, edge_ids, ptr, written, edge_index, e_id
         )
-    return n_id, edge_index, e_id, ptr, counts
+    return n_id, edge_index, e_id, offsets_of_sums(counts, 2), ptr, counts
 
 
 @kernel
 def walk_plain(
-    source: Plain, ends: Array, batch_keys: Array, fanouts: Array, seeds: Ragged, revisit: bool
+    source: Any, ends: Array, batch_keys: Array, fanouts: Array, seeds: Any, revisit: bool
 ) -> tuple[Array, Array, tuple[Array, ...]]:
-    """`hops` and `subgraphs`, for fan-outs that are not -1. A damaged store is an `IndexError`."""
-    nodes, counts, steps = hops(source, ends, batch_keys, fanouts, seeds, revisit)
+    """`hops` and `subgraphs`, for fan-outs that are not -1. A damaged store is an `IndexError`.
+
+    `source` and `seeds` are a `Plain` and a `Ragged` as bare tuples, which Numba takes in faster.
+    """
+    nodes, counts, steps = hops(Plain(*source), ends, batch_keys, fanouts, Ragged(*seeds), revisit)
     return nodes.ptr, counts, subgraphs(ends, len(batch_keys), nodes, steps, np.int64)

@@ -20,12 +20,9 @@ def sample(partitions: Partitions, options: Options, seeds: Seeds, dtype: Any) -
     found = ragged.stack_named(seeds.nodes, [t.id for t in schema.node_types])
     walked = _compiled(partitions, options, seeds, found)
     walked = walked or _interpreted(partitions, options, seeds, found, dtype)
-    ptr, node_counts, (n_id, edge_index, e_id, edges_ptr, edge_counts), owners = walked
+    ptr, node_counts, (n_id, edge_index, e_id, index_ptr, ids_ptr, edge_counts), owners = walked
     node_fields = {"n_id": Ragged(n_id, ptr)}
-    edge_fields = {
-        "edge_index": Ragged(edge_index, edges_ptr + edges_ptr),
-        "e_id": Ragged(e_id, edges_ptr),
-    }
+    edge_fields = {"edge_index": Ragged(edge_index, index_ptr), "e_id": Ragged(e_id, ids_ptr)}
     if owners is not None:
         node_fields["batch"] = Ragged(owners, ptr)
     if options.subgraph == "directional":
@@ -68,9 +65,9 @@ def _compiled(
         return None
     schema, counts = partitions.schema, partitions.schema.node_counts
     with nodes.Table(counts, found.values.dtype, int(most) + 1, options.hops) as table:
-        source = walk.Plain(*partitions.columns.arrays, options.replace, table, counts)
-        arguments = schema.end_numbers, seeds.keys, options.fanout_table, found, options.revisit
+        source = *partitions.columns.arrays, options.replace, table, counts
+        arguments = schema.end_numbers, seeds.keys, options.fanout_table, found[:]
         try:
-            return *walk.walk_plain(source, *arguments), None
+            return *walk.walk_plain(source, *arguments, options.revisit), None
         except IndexError:  # the other way names the damage
             return None
