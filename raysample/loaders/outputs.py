@@ -53,15 +53,18 @@ def as_output(block: Block, schema: Schema, metadata: tuple[Any, ...]) -> Any:
         node, batch, node_counts = _node_parts(block, schema.node_types[0].id)
         *edges, edge_counts = _edge_parts(block, schema.edge_types[0].id)
         return SamplerOutput(node, *edges, batch, node_counts, edge_counts, metadata=metadata)
-    nodes = {t.key: _node_parts(block, t.id) for t in schema.node_types}
-    typed = {t.key: _edge_parts(block, t.id) for t in schema.edge_types}
-    node, *optional = ({key: own[i] for key, own in nodes.items()} for i in range(3))
-    *edges, edge_counts = ({key: own[i] for key, own in typed.items()} for i in range(4))
-    filled = (
-        own if any(value is not None for value in own.values()) else None
-        for own in (*optional, edge_counts)
+    node, batch, node_counts = _by_type(_node_parts, 3, block, schema.node_types)
+    *edges, edge_counts = _by_type(_edge_parts, 4, block, schema.edge_types)
+    optional = (
+        own if any(part is not None for part in own.values()) else None
+        for own in (batch, node_counts, edge_counts)
     )
-    return HeteroSamplerOutput(node, *edges, *filled, metadata=metadata)
+    return HeteroSamplerOutput(node, *edges, *optional, metadata=metadata)
+
+
+def _by_type(parts: Any, count: int, block: Block, tables: Any) -> list[dict[Any, Any]]:
+    found = {table.key: parts(block, table.id) for table in tables}
+    return [{key: own[i] for key, own in found.items()} for i in range(count)]
 
 
 def as_block(output: Any, schema: Schema, names: tuple[str, ...]) -> Block:
