@@ -1,4 +1,4 @@
-"""Finding pairs of nodes: among a batch's labels or edges, and among a partition's edges."""
+"""Finding pairs of nodes: among a batch's labels, and among a partition's edges."""
 
 import numpy as np
 
@@ -78,25 +78,3 @@ def lower_first_times(ids: Array, times: Array, start: int, first: Array) -> Non
     for i in range(len(ids)):
         if 0 <= ids[i] - start < len(first):
             first[ids[i] - start] = min(first[ids[i] - start], times[i])
-
-
-@kernel
-def distinct_pairs(row: Array, col: Array, num_rows: int, num_cols: int) -> Array:
-    """The position of the first of each distinct (col, row) pair, in the order of the pairs."""
-    order, before = np.arange(len(row)), np.empty(len(row), np.int64)
-    for ends, count in ((row, num_rows), (col, num_cols)):
-        order, before = before, order
-        cursors = np.zeros(count + 1, np.int64)
-        for i in range(len(ends)):
-            cursors[ends[i] + 1] += 1
-        for end in range(count):
-            cursors[end + 1] += cursors[end]
-        for i in before:
-            order[cursors[ends[i]]] = i
-            cursors[ends[i]] += 1
-    kept, last_row, last_col = 0, -1, -1
-    for i in order:
-        order[kept] = i
-        kept += (row[i] != last_row) | (col[i] != last_col)
-        last_row, last_col = row[i], col[i]
-    return order[:kept]

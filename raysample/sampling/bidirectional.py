@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from raysample.kernels.pairs import distinct_pairs
+from raysample.kernels import buffers, reverses
+from raysample.kernels.jit import Array
 from raysample.kernels.ragged import Ragged
-from raysample.sampling.block import Block, num_batches
+from raysample.sampling.block import Block
 from raysample.store.schema import EdgeType, Schema
 
 
@@ -25,19 +26,24 @@ def add_reverse_edges(block: Block, schema: Schema) -> None:
     for edge_type in schema.edge_types:
         if (reverse := reverse_of(schema, edge_type)) is None:
             continue
-        num_src, num_dst = (block[t.id, "n_id"].sizes for t in schema.ends(edge_type.key))
-        edges, ids = [], []
-        for b in range(num_batches(block)):
-            own, other = (
-                sampled[t.id, "edge_index"].row(b).reshape(2, -1) for t in (edge_type, reverse)
-            )
-            both = np.concatenate([own, other[::-1]], axis=1)
-            kept = distinct_pairs(both[0], both[1], num_src[b], num_dst[b])
-            edges.append(both.take(kept, axis=1).ravel())
-            if not schema.heterogeneous:
-                ids.append(sampled[edge_type.id, "e_id"].row(b).take(kept, mode="wrap"))
-        block[edge_type.id, "edge_index"] = Ragged.of(edges)
+        own, other = (sampled[t.id, "edge_index"] for t in (edge_type, reverse))
+        sizes = (block[t.id, "n_id"].sizes.tolist() for t in schema.ends(edge_type.key))
+        ids, ptr = block[edge_type.id, "e_id"], np.zeros_like(own.ptr)
+        room = len(own.values) + len(other.values)
+        edge_index, e_id = (buffers.empty(n, own.values.dtype) for n in (room, room // 2))
+        for b, counts in enumerate(zip(*sizes)):
+            records = _merged(own.row(b), other.row(b), *counts)
+            own_ids = ids.values[:0] if schema.heterogeneous else ids.row(b)
+            reverses.write_merged(records, own_ids, edge_index[2 * ptr[b] :], e_id[ptr[b] :])
+            ptr[b + 1] = ptr[b] + len(records)
+        block[edge_type.id, "edge_index"] = Ragged(edge_index[: 2 * ptr[-1]], 2 * ptr)
+        block[edge_type.id, "e_id"] = Ragged(e_id[: ptr[-1]], ptr)
         if schema.heterogeneous:
             del block[edge_type.id, "e_id"]
-        else:
-            block[edge_type.id, "e_id"] = Ragged.of(ids)
+
+
+def _merged(own: Array, other: Array, num_src: int, num_dst: int) -> Array:
+    edges, nodes = (len(own) + len(other)) // 2, max(num_src, num_dst)
+    dtype = np.int32 if max(edges, nodes) < 2**31 - 1 else np.int64
+    scratch, cursors = buffers.empty((2, edges, 3), dtype), buffers.empty(nodes + 1, dtype)
+    return scratch[0, : reverses.merge(own, other, num_src, num_dst, scratch, cursors)]
