@@ -4,9 +4,10 @@ Each row is seen from its own time: its sample holds no row of the database from
 are 0 or 1. The graph comes from `raysample build --config`.
 """
 
+import argparse
+import tempfile
 from typing import Any
 
-import duckdb
 import generate
 import harness
 import numpy as np
@@ -16,6 +17,19 @@ from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
 import raysample
+from raysample.store.times import checked
+
+# The options to which the messages about a file refer.
+READING: dict[str, dict[str, Any]] = {
+    "time_format": {},
+    "skip_lines": {"type": int},
+    "header": {"action": argparse.BooleanOptionalAction},
+    "delimiter": {},
+    "comments": {},
+    "quotes": {"action": argparse.BooleanOptionalAction},
+    "encoding": {},
+    "skip_bad_rows": {"action": "store_true"},
+}
 
 
 def work(config: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -43,25 +57,20 @@ def work(config: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     return figures | speed, gnn.saved(args.fanouts) | {"head": head.cpu().state_dict()}
 
 
-def read_labels(path: str) -> dict[str, Any]:
-    """The columns key, time and label of a CSV or Parquet file. Keys stay text."""
-    database = duckdb.connect(config={"autoinstall_known_extensions": False})
-    try:
-        is_parquet = path.lower().endswith(".parquet")
-        table = (
-            database.read_parquet(path)
-            if is_parquet
-            else database.read_csv(path, dtype={"key": "text"})
-        )
-        columns = table.select("key::text AS key, time AS time, label::float AS label").fetchnumpy()
-    except duckdb.Error as error:
-        raise ValueError(f"{path} must have the columns key, time and label: {error}") from None
-    for name, values in columns.items():
-        if np.ma.is_masked(values):
-            raise ValueError(
-                f"Row {np.ma.getmaskarray(values).argmax() + 1} of {path} has no {name}"
-            )
-    return columns
+def read_labels(path: str, **reading: Any) -> dict[str, Any]:
+    """The columns key, time and label, read as `raysample build` reads edges: a row is an edge from
+    its key to its label, and edges keep the rows' order."""
+    ends = {"src": "key", "dst": "label", "src_type": "key", "dst_type": "label"}
+    with tempfile.TemporaryDirectory() as folder:
+        options: dict[str, Any] = ends | reading | {"time": "time", "edge_attr": "label"}
+        raysample.build_graph(f"{folder}/labels", path, use_ray=False, **options)
+        with raysample.open_graph(f"{folder}/labels") as rows:
+            time, times = rows.column("time").numpy(), rows.schema.times
+            return {
+                "key": rows.node_keys(rows.edge_index()[0], "key"),
+                "time": time.view("datetime64[ns]") if times and times.kind == "datetime" else time,
+                "label": rows.column("edge_attr").numpy()[:, 0],
+            }
 
 
 def main() -> Any:
@@ -79,26 +88,23 @@ def main() -> Any:
     parser.add_argument("--train-before", help="a date or number; by default 70%% of the rows")
     parser.add_argument("--test-from", help="by default the last 20%% of the rows")
     parser.add_argument("--test-before")
+    group = parser.add_argument_group("how to read --labels, as in `raysample build`")
+    for name, kind in READING.items():
+        group.add_argument(f"--{name.replace('_', '-')}", **kind)
     args = parser.parse_args()
     if (args.graph is None) != (args.labels is None):
         parser.error("--graph and --labels go together")
     with harness.served(args.graph, lambda: generate.shop()[0], time_attr="time") as graph:
-        table = read_labels(args.labels) if args.labels else generate.shop()[1]
+        reading = {name: getattr(args, name) for name in READING}
+        table = read_labels(args.labels, **reading) if args.labels else generate.shop()[1]
         time, labels = np.asarray(table["time"]), torch.tensor(table["label"], dtype=torch.float32)
-        if (
-            time.dtype.kind not in "iufM"
-            or not len(labels)
-            or ((labels != 0) & (labels != 1)).any()
-        ):
-            raise ValueError(
-                "--labels needs rows, each with a date or number, and a label of 0 or 1"
-            )
-        time = time.astype("datetime64[ns]") if time.dtype.kind == "M" else time
+        if len(bad := ((labels != 0) & (labels != 1)).nonzero()):
+            raise ValueError(f"Row {int(bad[0]) + 1} of --labels needs a label of 0 or 1")
 
         def bound(given: str | None, share: float) -> Any:
-            return (
-                np.sort(time)[int(share * len(time))] if given is None else time.dtype.type(given)
-            )
+            if given is None:
+                return np.sort(time)[int(share * len(time))]
+            return checked(time.dtype.type(given), given)
 
         train_before, test_from = bound(args.train_before, 0.7), bound(args.test_from, 0.8)
         is_train, is_test = time < train_before, time >= test_from
