@@ -51,6 +51,7 @@ class Embedder:
             raise ValueError("The model was trained on a graph with other types or features")
         self.attrs = temporal.attrs(self.spec) if self.spec else ["x"]
         if self.spec:
+            temporal.check_keys(self.spec, graph)
             self.now = torch.tensor(from_keys(np.array([schema.times.last]), schema.times.kind))[0]
 
     def whole(self, batch: Any, key: str) -> Tensor:

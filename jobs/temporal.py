@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from torch_geometric.data import HeteroData
 
 import raysample
+from raysample.sampling.progress import digest
 
 _MOST_IDS = 1 << 20  # more nodes than this share embeddings
 _SAMPLE = 10_000  # rows from which a feature's mean and spread are estimated
@@ -51,6 +52,7 @@ def describe(graph: Any, hidden: int, depth: int, with_ids: bool, known_by: Any)
                 "spread": (x - mean).square().nanmean(0).sqrt().nan_to_num(1.0).clamp(min=0.5),
                 "categories": [len(words) for words in codes.labels] if codes else [],
                 "ids": min(table.count, _MOST_IDS) * with_ids,
+                "keys": _key_digest(graph, table.key) if with_ids else None,
                 "time": time,
             }
     edges = {table.key: time_of(table) for table in schema.edge_types}
@@ -61,6 +63,25 @@ def describe(graph: Any, hidden: int, depth: int, with_ids: bool, known_by: Any)
         "depth": depth,
         "span": max(spans) or 1,
     }
+
+
+def _key_digest(graph: Any, node_type: str) -> str:
+    """Of the nodes' keys in the order of their ids. Saved models hold it, so it must not change."""
+    runs = torch.arange(graph.num_nodes_dict[node_type]).split(1 << 16)
+    return digest(*(digest(graph.node_keys(ids, node_type)) for ids in runs))
+
+
+def check_keys(spec: dict[str, Any], graph: Any) -> None:
+    """Refuse a graph whose nodes would get the id embeddings of others."""
+    for key, own in spec["nodes"].items():
+        if own["ids"] and (
+            own["ids"] != min(graph.num_nodes_dict[key], _MOST_IDS)
+            or (own.get("keys") and own["keys"] != _key_digest(graph, key))  # older models lack it
+        ):
+            raise ValueError(
+                f"The model has an embedding for each {key!r} that it was trained on, and this "
+                "graph has other keys. Use the graph from training, or train on this one."
+            )
 
 
 def attrs(spec: dict[str, Any]) -> list[str]:
