@@ -10,6 +10,7 @@ filtered mean reciprocal rank.
 import argparse
 import json
 import math
+import sys
 import time
 from pathlib import Path
 from typing import Any
@@ -194,6 +195,7 @@ def train(config: dict[str, Any]) -> dict[str, Any]:
             raise ValueError(f"The checkpoint in --storage is not of --model {args.model}")
         for name, part in parts.items():
             part.load_state_dict(saved[name])
+        optimizer.param_groups[0]["lr"] = args.lr  # not the earlier run's
 
     def checkpoint() -> None:
         raysample.train.save_checkpoint({name: part.state_dict() for name, part in parts.items()})
@@ -293,4 +295,7 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    try:
+        main()
+    except (OSError, ValueError) as error:
+        sys.exit(f"Error: {error}")

@@ -1,4 +1,5 @@
 import json
+import runpy
 import subprocess
 import sys
 import time
@@ -14,6 +15,7 @@ import torch.distributed as dist
 from jobs import train_kge
 from raysample import bess
 from tests.bess.samplers import dataset, partitioned, sampler
+from tests.jobs.running import run_job
 
 ROOT = Path(__file__).parents[2]
 JOB = [sys.executable, ROOT / "jobs" / "train_kge.py"]
@@ -126,6 +128,21 @@ def test_the_default_job_learns_and_saves_what_it_learned(tmp_path):
     assert 0 < result["wait_seconds"] < result["train_seconds"]
     ranks = filtered_ranks("complex", *saved_tables(tmp_path, data), data, "test")
     assert result["test_mrr"] == pytest.approx(ranks.reciprocal().mean().item(), abs=1e-3)
+
+
+def test_a_resumed_run_takes_the_new_learning_rate(local_ray, in_process, monkeypatch):
+    monkeypatch.setattr("ray.shutdown", lambda: None)
+    monkeypatch.setattr("ray.train.torch.get_device", lambda: "cpu")
+    monkeypatch.setattr(bess.RigidShardedBatchSampler, "iter_batches", lambda *_, **__: ())
+    for rate in 0.5, 0.25:
+        run_job("train_kge.py", "--shards", 1, "--width", 4, "--lr", rate)
+        assert in_process[-1]["optimizer"]["param_groups"][0]["lr"] == rate
+
+
+def test_a_missing_folder_ends_the_job_with_one_line(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "argv", ["train_kge.py", "--triples", str(tmp_path / "nowhere")])
+    with pytest.raises(SystemExit, match="^Error: .*nowhere"):
+        runpy.run_path(str(JOB[1]), run_name="__main__")
 
 
 @pytest.mark.slow
