@@ -7,7 +7,7 @@ import sys
 import tempfile
 import time
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -51,6 +51,14 @@ def served(path: str | None, generate: Callable[[], Any] = dict, **stored: Any) 
                 yield graph
         except (KeyError, OSError, TypeError, ValueError) as error:
             sys.exit(f"Error: {error}")
+
+
+def count_classes(graph: Any) -> int:
+    """How many the training nodes have. Each of those nodes needs one."""
+    labels = graph.column("y", graph.column("train_mask"))
+    if not len(labels) or labels.min() < 0 or (labels != labels.long()).any():
+        raise ValueError("'y' must hold a class from 0 on for each node in 'train_mask'")
+    return int(labels.max()) + 1
 
 
 def ship_modules() -> None:
@@ -98,6 +106,17 @@ def device() -> torch.device:
     return torch.device("cuda", torch.cuda.current_device()) if is_gpu else torch.device("cpu")
 
 
+@torch.no_grad()
+def accuracy(batches: Iterable[tuple[torch.Tensor, torch.Tensor]]) -> dict[str, Any]:
+    """Over all workers' (scores, labels), without the rows whose label is null: -1 or NaN."""
+    right = seen = 0
+    for scores, labels in batches:
+        right += int((scores.argmax(1) == labels).sum())
+        seen += int((labels >= 0).sum())
+    all_right, all_seen = total(right, seen)
+    return {"test_accuracy": all_right / all_seen if all_seen else None, "test_rows": int(all_seen)}
+
+
 def auc(scores: torch.Tensor, labels: torch.Tensor) -> float | None:
     """The chance that a positive scores above a negative, with ties as halves."""
     positive, negative = scores[labels.bool()], scores[~labels.bool()].sort().values
@@ -125,6 +144,8 @@ def train_epochs(
     if state := train.load_checkpoint():
         for name, part in parts.items():
             part.load_state_dict(state[name])
+        # The optimizer's state brings the earlier run's options with it.
+        optimizer.param_groups[0].update(lr=args.learning_rate, weight_decay=args.weight_decay)
     rank, saved, reported = dist.get_rank(), time.monotonic(), 0.0
     resumed, started, steps = loader.state_dict(), time.monotonic(), 0
     model.train()

@@ -3,6 +3,7 @@
 Only the probe reads labels. The graph needs x, y, train_mask and test_mask.
 """
 
+from collections.abc import Iterator
 from typing import Any
 
 import generate
@@ -40,25 +41,21 @@ def work(config: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     speed = harness.train_epochs(model, config["views"], summed_loss, args)
 
     @torch.no_grad()
-    def embed(loader: Any) -> list[Tensor]:
-        rows = [
-            (
-                normalize(encoder(features(b.x), raysample.layers(b))),
-                b.y[: b.batch_size].long().view(-1),
-            )
-            for b in raysample.train.prepare_loader(loader)
-        ]
-        return [harness.gathered(torch.cat(own)) for own in zip(*rows)]
+    def embed(loader: Any) -> Iterator[tuple[Tensor, Tensor]]:
+        for batch in raysample.train.prepare_loader(loader):
+            rows = normalize(encoder(features(batch.x), raysample.layers(batch)))
+            yield rows.cpu(), batch.y[: batch.batch_size].view(-1).cpu()
 
-    (train, train_y), (test, test_y) = embed(config["train"]), embed(config["test"])
-    probe = linear(args.hidden, int(train_y.max()) + 1)
+    train, train_y = (harness.gathered(torch.cat(own)) for own in zip(*embed(config["train"])))
+    torch.manual_seed(args.seed)  # so that every worker fits the same probe
+    probe = linear(args.hidden, config["classes"])
     optimizer = torch.optim.Adam(probe.parameters(), 0.05, weight_decay=1e-3)
     for _ in range(200):
         optimizer.zero_grad()
-        cross_entropy(probe(train), train_y).backward()
+        cross_entropy(probe(train), train_y.long()).backward()
         optimizer.step()
-    accuracy = float((probe(test).argmax(1) == test_y).float().mean())
-    return {"test_accuracy": accuracy} | speed, encoder.saved(args.fanouts)
+    figures = harness.accuracy((probe(rows), labels) for rows, labels in embed(config["test"]))
+    return figures | speed, encoder.saved(args.fanouts)
 
 
 def main() -> Any:
@@ -82,6 +79,7 @@ def main() -> Any:
             )
             for name in ("train", "test")
         }
+        config["classes"] = harness.count_classes(graph)
         config["views"] = raysample.MultiViewLoader(
             graph,
             fanouts=args.fanouts[::-1],

@@ -20,23 +20,18 @@ def work(config: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     model = Sage(config["sizes"], args.dropout).to(harness.device())
 
     def predict(batch: Any) -> tuple[torch.Tensor, torch.Tensor]:
-        labels = batch.y[: batch.batch_size].long().view(-1)
+        labels = batch.y[: batch.batch_size].view(-1)
         return model(
             torch.dropout(features(batch.x), args.dropout, model.training), raysample.layers(batch)
         ), labels
 
     def summed_loss(batch: Any) -> tuple[torch.Tensor, int]:
-        return cross_entropy(*predict(batch), reduction="sum"), batch.batch_size
+        scores, labels = predict(batch)
+        return cross_entropy(scores, labels.long(), reduction="sum"), batch.batch_size
 
     speed = harness.train_epochs(model, config["train"], summed_loss, args)
-
-    right = seen = 0
-    with torch.no_grad():
-        for batch in raysample.train.prepare_loader(config["test"]):
-            scores, labels = predict(batch)
-            right, seen = right + int((scores.argmax(1) == labels).sum()), seen + len(labels)
-    all_right, all_seen = harness.total(right, seen)
-    return {"test_accuracy": all_right / max(all_seen, 1)} | speed, model.saved(args.fanouts)
+    figures = harness.accuracy(map(predict, raysample.train.prepare_loader(config["test"])))
+    return figures | speed, model.saved(args.fanouts)
 
 
 def main() -> Any:
@@ -56,11 +51,8 @@ def main() -> Any:
         common = {"batch_size": args.batch_size, "attrs": ["x", "y"], "seed": args.seed}
         train = raysample.NeighborLoader(graph, args.fanouts, "train_mask", shuffle=True, **common)
         test = raysample.NeighborLoader(graph, args.fanouts, "test_mask", **common)
-        labels = graph.column("y", graph.column("train_mask"))
-        if not len(labels) or labels.min() < 0 or (labels != labels.long()).any():
-            raise ValueError("'y' must hold a class from 0 on for each node in 'train_mask'")
         width = features(graph.column("x", [0])).size(1)
-        sizes = [width, *[args.hidden] * (len(args.fanouts) - 1), int(labels.max()) + 1]
+        sizes = [width, *[args.hidden] * (len(args.fanouts) - 1), harness.count_classes(graph)]
         return harness.run(work, {"train": train, "test": test, "sizes": sizes}, args)
 
 
