@@ -6,7 +6,7 @@ import numpy as np
 
 from raysample.batch.tensors import as_numbers
 from raysample.kernels.jit import Array
-from raysample.sampling.splits import Choice, TimeRange
+from raysample.sampling.splits import Choice, TimeRange, has_times
 from raysample.store import times
 from raysample.store.schema import EdgeType, NodeType, Schema
 
@@ -59,7 +59,7 @@ def edge_choice(graph: "Graph", edge_type: EdgeType, spec: Any, name: str) -> Ch
     if not is_time_range(spec):
         return np.packbits(checked_mask(graph, edge_type, spec, name), bitorder="little")
     schema = graph.partitions.schema
-    if schema.times is None or not edge_type.timed:
+    if schema.times is None or not has_times(schema, edge_type):
         raise ValueError(f"'{name}' is the time range {spec!r}, but {edge_type.key} has no times")
     if getattr(spec, "step", None) not in (None, 1):
         raise ValueError(f"'{name}' is a time range, which takes no step (got {spec!r})")

@@ -87,7 +87,7 @@ class Graph:
             having = [
                 t
                 for t in schema.edge_types
-                if (edges in names(t) if isinstance(edges, str) else t.timed)
+                if (edges in names(t) if isinstance(edges, str) else splits.has_times(schema, t))
             ]
             specs = [(edge_type, edges) for edge_type in having or schema.edge_types]
         else:

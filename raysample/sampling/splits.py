@@ -9,11 +9,11 @@ from raysample.kernels.jit import Array
 from raysample.sampling.partitions import LocalPartitions, Partitions, ask_all
 from raysample.store.edges import sort_by_column
 from raysample.store.partition import Partition
-from raysample.store.schema import EdgeType
+from raysample.store.schema import EdgeType, Schema
 
 
 class TimeRange(NamedTuple):
-    """The times in (after, latest], as keys."""
+    """The times in (after, latest], as keys. An edge's is the latest of its own and its ends'."""
 
     after: int
     latest: int
@@ -23,11 +23,29 @@ class TimeRange(NamedTuple):
 Choice = Array | TimeRange | None
 
 
+def has_times(schema: Schema, edge_type: EdgeType) -> bool:
+    """Whether a `TimeRange` can choose among its edges."""
+    return edge_type.timed or schema.ends(edge_type.key)[1].timed
+
+
+def _complete_at(partition: Partition, edge_type: EdgeType) -> Array:
+    """A stored time covers the edge and its source, which is all that sampling needs."""
+    dst = partition.schema.ends(edge_type.key)[1]
+    if not dst.timed:
+        return partition.arrays[f"{edge_type.id}/time"]
+    degrees = np.diff(partition.arrays[f"{edge_type.id}/colptr"])
+    time, stored = (
+        np.repeat(partition.arrays[f"{dst.id}/time"], degrees),
+        partition.get(edge_type, "time"),
+    )
+    return time if stored is None else np.maximum(time, stored, out=time)
+
+
 def _chosen(partition: Partition, edge_type: EdgeType, choice: Choice) -> Array:
     if choice is None:
         return ~partition.hidden(edge_type)
     if isinstance(choice, TimeRange):
-        time = partition.arrays[f"{edge_type.id}/time"]
+        time = _complete_at(partition, edge_type)
         return (time > choice.after) & (time <= choice.latest)
     ids = partition.arrays[f"{edge_type.id}/edges"][:, 1]
     return (choice[ids >> 3] >> (ids & 7).astype(np.uint8) & 1).view(np.bool_)
@@ -117,11 +135,11 @@ def restrict(partitions: Partitions, choices: dict[str, Choice]) -> Partitions:
     schema, parts = partitions.schema, range(partitions.parts)
     shared = {id_: partitions.share(choice) for id_, choice in choices.items()}
     arrays: list[dict[str, Array]] = [{} for _ in parts]
+    split = [t for t in schema.edge_types if t.id in choices]
+    reverses = {t.id: {own.id for own in schema.reverses(t.key)} for t in split}
     for edge_type in schema.edge_types:
         held_out: dict[int, list[tuple[bool, Array, Array]]] = {part: [] for part in parts}
-        for other in schema.edge_types:
-            if other.id not in choices or edge_type not in schema.reverses(other.key):
-                continue
+        for other in (t for t in split if edge_type.id in reverses[t.id]):
             by_time = edge_type.own_time and other.own_time
             found = ask_all(partitions, _held_out, other, shared[other.id], by_time)
             dst, codes = (np.concatenate(column) for column in zip(*found))

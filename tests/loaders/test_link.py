@@ -193,3 +193,18 @@ def test_partitions_leave_no_trace(sampling, time_attr, tmp_path):
 def test_bad_arguments_fail_when_the_loader_is_made(arguments, words):
     with pytest.raises(ValueError, match=words):
         LinkNeighborLoader(plain_graph(), [2], **arguments)
+
+
+@pytest.mark.parametrize("timed", [("user", "item"), ("user",), ("item",)])
+def test_a_time_range_goes_by_the_later_end(timed, tmp_path):
+    data, generator = typed_graph(), torch.Generator().manual_seed(0)
+    for key in timed:
+        data[key].time = torch.randint(20, (data[key].num_nodes,), generator=generator)
+    ends = zip(("user", "item"), data[RATES].edge_index)
+    later = torch.stack([data[key].time[ids] for key, ids in ends if key in timed]).amax(0)
+    graph = open_graph(stored(data, tmp_path, time_attr="time"))
+    for span, expected in ((None, 15), later < 15), ((15, None), later >= 15):
+        (batch,) = LinkNeighborLoader(graph, [2], (RATES, span), batch_size=999)
+        assert batch[RATES].input_id.equal(expected.nonzero().ravel())
+        assert batch[RATES].edge_label_time.equal(later[expected])
+        assert graph.view(span).to_pyg()[RATES].e_id.equal(batch[RATES].input_id)
