@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import accumulate, pairwise
 from typing import Any
 
 import torch
@@ -14,6 +15,10 @@ from raysample.batch.payload import csr
 NO_HOPS = (
     "This batch cannot be trimmed: it has no 'num_sampled_nodes' and 'num_sampled_edges'. "
     "Bidirectional and induced subgraphs have none, since their edges are not in hop order."
+)
+_REORDERED = (
+    "This batch cannot be trimmed: its edges are not in hop order, sorted by destination. Did a "
+    "transform sort or coalesce them?"
 )
 
 
@@ -67,6 +72,21 @@ def _edge_index(store: Any) -> Tensor:
     )
 
 
+def _check_order(edge_index: Tensor, edges: list[int], src: list[int], dst: list[int]) -> None:
+    """torch takes `adj_t` unchecked, and would write out of bounds."""
+    row, col = edge_index
+    holds = (col[1:] >= col[:-1]).all()
+    for hop, (start, stop) in enumerate(pairwise([0, *accumulate(edges)]), 1):
+        if start < stop:
+            holds &= (row[start:stop].max() < sum(src[: hop + 1])) & (
+                col[stop - 1] < sum(dst[:hop])
+            )
+    if not holds.is_cpu or torch.compiler.is_compiling():
+        torch._assert_async(holds, _REORDERED)  # to read it would wait for the device
+    elif not holds:
+        raise ValueError(_REORDERED)
+
+
 def layers(batch: Any) -> list[Layer]:
     """One `Layer` for each hop of a `Data` or `HeteroData` batch, the input layer first."""
     node_stores = {store._key: store for store in batch.node_stores}
@@ -84,6 +104,8 @@ def layers(batch: Any) -> list[Layer]:
                 f"This batch cannot be trimmed: it has {edge_index.size(1)} edges, but "
                 f"'num_sampled_edges' is {counts[key]}. Did a transform add or remove edges?"
             )
+        src, dst = (nodes[key and key[end]] for end in (0, 2))
+        _check_order(edge_index, counts[key], src, dst)
     dtypes = {key: feature_dtype(store) for key, store in node_stores.items()}
     found = []
     for hops in range(len(next(iter(nodes.values()))) - 1, 0, -1):

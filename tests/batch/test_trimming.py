@@ -109,3 +109,23 @@ def test_a_batch_without_hops_cannot_be_trimmed(kind):
             batch.x,
             batch.edge_index,
         )
+
+
+@pytest.mark.parametrize("change", ["sort", "relabel"])
+def test_reordered_edges_are_refused(change):
+    batch = next(iter(NeighborLoader(plain_graph(), [5, 5], batch_size=4, seed=0)))
+    if change == "relabel":
+        batch.edge_index[0] = batch.num_nodes - 1 - batch.edge_index[0]
+    else:
+        batch = batch.sort()
+    with pytest.raises(ValueError, match="not in hop order"):
+        layers(batch)
+
+
+def test_adj_t_takes_the_dtype_of_mixed_precision():
+    batch = next(iter(NeighborLoader(plain_graph(), [3, 3], batch_size=4)))
+    h = batch.x
+    with torch.autocast("cpu", torch.bfloat16):
+        for conv, layer in zip([SAGEConv(5, 8), SAGEConv(8, 3)], layers(batch)):
+            h = conv((h, h[: layer.num_dst]), layer.adj_t.to(h.dtype))
+    assert h.shape == (4, 3) and h.dtype == torch.bfloat16
