@@ -21,7 +21,7 @@ from raysample.kernels.columns import (
 )
 from raysample.kernels.jit import Array, inline, kernel
 from raysample.kernels.memory import LINE, address, load, prefetch, prefetch_far
-from raysample.kernels.pairs import is_hidden
+from raysample.kernels.pairs import are_hidden, is_hidden
 from raysample.kernels.random import below, fraction
 
 _COLUMNS_AHEAD = 6
@@ -224,6 +224,9 @@ def choose_filtered(
             most = min(fanout, stop - start) if last and fanout >= 0 else stop - start
             size, edge = 0, stop - 1
             while edge >= start and size < most:  # from the end, so that `last` stops early
+                if edge & 63 == 63 and edge < column[1] and are_hidden(hidden, edge - 63):
+                    edge -= 64
+                    continue
                 pool[most - 1 - size] = edge
                 size += not taken[edge - start] and _visible(edge, column, limits, rules, banned)
                 edge -= 1

@@ -17,6 +17,12 @@ def is_hidden(bits: int, edge: int) -> bool:
     return bits != 0 and load(bits + (edge >> 3), np.uint8) >> (edge & 7) & 1 == 1
 
 
+@inline
+def are_hidden(bits: int, first: int) -> bool:
+    """Whether it hides all 64 edges from a multiple of 64 on, as a time range does in a hub."""
+    return bits != 0 and load(bits + (first >> 3), np.int64) == -1
+
+
 @kernel
 def equal_ranges(known: Array, known_ptr: Array, ids: Array, ids_ptr: Array, spans: Array) -> None:
     """For each id, the range of its equals in its row of `known`, whose rows are sorted."""

@@ -90,3 +90,12 @@ def test_an_augmented_view_keeps_fan_outs_full_and_uniform():
     found = draws(view, 4, 10_000)
     assert min(surviving) < 100 <= max(surviving) and found.size(1) == 4
     assert fits(found.view(-1).tolist(), dict.fromkeys(surviving, 1))
+
+
+@pytest.mark.parametrize("stop", [3, 63, 64, 65, 128, 500])
+def test_a_long_run_of_hidden_edges_ends_where_it_should(stop, tmp_path):
+    data = star(1000, edge_time=torch.arange(1000))
+    view = raysample.open_graph(stored(data, tmp_path, time_attr="edge_time")).view((None, stop))
+    options = {"input_time": 2000, "temporal_strategy": "last"}
+    assert draws(view, 3, 1, **options).tolist() == [[stop - 3, stop - 2, stop - 1]]
+    assert draws(view, -1, 1).tolist() == [list(range(stop))]
