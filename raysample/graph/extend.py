@@ -1,15 +1,21 @@
 """Adding an attribute to a store."""
 
+from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+import torch
 from msgspec.structs import replace
 from pyarrow import fs
 
 from raysample.batch.payload import Foreign
+from raysample.graph.graph import Graph
+from raysample.graph.stores import open_graph
 from raysample.graph.write import as_stored, shares_of, with_tables
+from raysample.kernels.jit import Array
 from raysample.store.location import Location, PathLike
 from raysample.store.manifest import read_manifest
-from raysample.store.schema import Schema, Table
+from raysample.store.schema import NodeType, Schema, Table
 from raysample.store.writer import drafting
 
 
@@ -23,6 +29,7 @@ def add_column(
 ) -> None:
     """Add a node or edge attribute to a store, with a row for each id, without rebuilding it.
 
+    A dict, or a pandas object whose index has a name or is not integers, is by node key instead.
     The number of rows tells the type; where it does not, pass (type, name), or in a homogeneous
     graph put `edge` in an edge attribute's name. Readers that are running keep what they opened.
     """
@@ -30,12 +37,18 @@ def add_column(
     key, name = name if isinstance(name, tuple) else (None, name)
     if not isinstance(name, str) or name in ("", "edge_index", "adj_t", "num_nodes"):
         raise ValueError(f"'name' cannot be {name!r}")
+    is_dict, (keys, values) = isinstance(values, Mapping), _keyed(values)
     stored, column = as_stored(name, Foreign(values))
     read_manifest(store)  # so that a missing store is named as such
     with drafting(store, overwrite=True) as draft:
         manifest = read_manifest(store)
         schema, parts = manifest.schema, len(manifest.partitions)
         table = _table_for(schema, key, name, len(stored))
+        if keys is not None and isinstance(table, NodeType):
+            order = _order(open_graph(path, filesystem=filesystem), table, keys)
+            stored = stored[order] if isinstance(stored, np.ndarray) else stored.take(order)
+        elif is_dict:
+            raise TypeError("'values' is a dict, but edges have no keys")
         sharing = [table] if schema.heterogeneous else [*schema.tables, schema.graph]
         if name in (schema.weight_attr, *(schema.times.attrs if schema.times else ())):
             raise ValueError(f"'name' is {name!r}, by which the store is sampled; rebuild it")
@@ -56,6 +69,30 @@ def add_column(
         draft.publish(
             with_tables(schema, [replace(table, columns=table.columns | {name: column})]), files
         )
+
+
+def _keyed(values: Any) -> tuple[Any, Any]:
+    """The rows' node keys, if they have any, and the rows."""
+    if isinstance(values, Mapping):
+        rows = list(values.values())
+        return list(values), torch.stack(rows) if all(map(torch.is_tensor, rows)) else np.array(
+            rows
+        )
+    index = values.index if hasattr(values, "iloc") else None
+    is_keyed = index is not None and (index.name is not None or index.dtype.kind not in "iu")
+    return index.to_numpy() if index is not None and is_keyed else None, values
+
+
+def _order(graph: Graph, table: NodeType, keys: Any) -> Array:
+    """For each node, its position among `keys`."""
+    advice = "For rows in the order of the ids, pass an array."
+    try:
+        ids = graph.node_ids(keys, table.key).numpy()
+    except KeyError as error:
+        raise ValueError(f"'values' is by key. {error.args[0]}. {advice}") from None
+    if np.bincount(ids).max() > 1:
+        raise ValueError(f"'values' is by key, and has a key twice. {advice}")
+    return np.argsort(ids)
 
 
 def _table_for(schema: Schema, key: Any, name: str, count: int) -> Table:

@@ -84,6 +84,10 @@ def as_stored(name: str, foreign: Foreign) -> tuple[Any, Column]:
         )
         if pair := contents.plain(values.to_numpy() if is_series else values, foreign.axis):
             return pair
+        if is_series and values.ndim > 1:
+            raise TypeError(
+                f"'{name}' cannot be stored: its columns are not all of one number type"
+            )
         try:
             listed = values.tolist() if isinstance(values, np.ndarray) else values
             return pa.chunked_array([pa.array(listed)]).combine_chunks(), Column(ARROW)

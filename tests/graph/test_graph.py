@@ -3,6 +3,7 @@ import subprocess
 import sys
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from torch_geometric.data import Data
@@ -117,3 +118,22 @@ loader = raysample.NeighborLoader(raysample.open_graph({str(path)!r}), [2])
 assert len(list(raysample.train.prepare_loader(loader))) == 3 and "ray" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_add_column_goes_by_the_keys_that_rows_have(tmp_path):
+    links = pd.DataFrame({"src": ["ann", "bo"], "dst": ["bo", "cy"]})
+    raysample.build_graph(path := tmp_path / "people.graph", edges=links)
+    ranks = pd.Series({"cy": 3.0, "ann": 1.0, "bo": 2.0})
+    given = {"a": ranks, "b": ranks.to_dict(), "c": ranks.to_frame(), "d": ranks.astype(str)}
+    for name, values in given.items():
+        raysample.add_column(path, name, values)
+        graph = raysample.open_graph(path)
+        found = graph.column(name, graph.node_ids(["ann", "bo", "cy"]))
+        assert np.array(list(found), float).ravel().tolist() == [1, 2, 3]
+    for keys, words in (["cy", "ann", "di"], "key 'di'"), (["cy", "ann", "cy"], "twice"):
+        with pytest.raises(ValueError, match=words):
+            raysample.add_column(path, "e", ranks.set_axis(keys))
+    with pytest.raises(TypeError, match="one number type"):
+        raysample.add_column(path, "e", pd.DataFrame({"rank": ranks, "old": ranks > 1}))
+    with pytest.raises(TypeError, match="have no keys"):
+        raysample.add_column(path, "e", {0: 1, 1: 2})
