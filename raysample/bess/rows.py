@@ -2,6 +2,7 @@
 
 from collections.abc import Generator, Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from raysample.kernels.jit import Array
 from raysample.pipeline import execution, stream, tickets
 from raysample.pipeline.relay import Route
 from raysample.sampling import arrow
+from raysample.sampling.block import Block, num_batches
 from raysample.sampling.schedule import EPOCH, INDEX, Schedule
 from raysample.serving import cluster
 
@@ -94,24 +96,30 @@ def dataset(
 
 def decode(sampler: "ShardedBatchSampler", rows: Any, shard: Shard) -> Iterator[Step]:
     """The steps in a `Dataset` or `DataIterator`."""
-    return _steps(stream.tables(rows), _example(sampler, shard)[1])
+    like = _example(sampler, shard)[1]
+    return sampler._progress.following(_blocks(stream.tables(rows), like), partial(_steps, like))
 
 
-def _steps(tables: Iterable[pa.Table], like: Step) -> Generator[Step, None, None]:
+def _blocks(tables: Iterable[pa.Table], like: Step) -> Iterator[tuple[int, Block]]:
     keys = {key: ("", key) for key in like}
-    for _, block in (own for table in tables for own in arrow.blocks(table, keys)):
+    for epoch, block in (own for table in tables for own in arrow.blocks(table, keys)):
         for key, array in like.items():
             if keys[key] not in block or (block[keys[key]].sizes != array.size).any():
                 raise ValueError(
                     f"'rows' lacks a column '{key}' with {array.size} values in each row: "
                     "use the sampler and the 'shard' that made it"
                 )
-        for row in range(len(block["", "relation"].sizes)):
-            yield {
-                key: copied(block[keys[key]].row(row).reshape(a.shape)) for key, a in like.items()
-            }
+        yield epoch, block
+
+
+def _steps(like: Step, blocks: Iterable[tuple[int, Block]]) -> Generator[Step, None, None]:
+    for _, block in blocks:
+        for row in range(num_batches(block)):
+            yield {key: copied(block["", key].row(row).reshape(a.shape)) for key, a in like.items()}
 
 
 def route(sampler: "ShardedBatchSampler", schedule: Schedule, shard: Shard) -> Route:
     like = _example(sampler, shard)[1]
-    return Route(_stage(sampler, schedule, shard), lambda tables: _steps(tables, like))
+    return Route(
+        _stage(sampler, schedule, shard), lambda tables: _steps(like, _blocks(tables, like))
+    )

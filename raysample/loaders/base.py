@@ -75,8 +75,15 @@ class Loader(DataLoader[Any]):
         self._rows = RowSource(self._batching.typical_size, not self._epochs_differ)
         self._relay = Relay()
         self._cache: Any = None
+        self._hear_epochs()
         self._task()
         self._assemblers(self._attributes())
+
+    def _hear_epochs(self) -> None:
+        """Lightning names each epoch to `sampler`, and after a restart only once it has a pass."""
+        if self._batching.sampler is None:
+            sampler = vars(self)["sampler"] = copy.copy(vars(self)["sampler"])
+            sampler.set_epoch = self._progress.aim
 
     def _task(self) -> Task:
         raise NotImplementedError
@@ -127,14 +134,13 @@ class Loader(DataLoader[Any]):
         return len(self._batching)
 
     def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
-        epoch, position = self._progress.begin()
-        plan = self._plan(range(epoch, epoch + 1))
-        steps = plan.schedule.steps(epoch, position)
-        return _Pass(self._epoch(plan, epoch, position, steps), len(steps))
+        start = self._progress.begin()
+        plan = self._plan(range(start[0], start[0] + 1))
+        return _Pass(self._epoch(plan, start), len(plan.schedule.steps(*start)))
 
-    def _epoch(
-        self, plan: Plan, epoch: int, position: int, steps: Array
-    ) -> Generator[Any, None, None]:
+    def _epoch(self, plan: Plan, start: tuple[int, int]) -> Generator[Any, None, None]:
+        epoch, position = self._progress.begin() if self._progress.recalled else start
+        steps = plan.schedule.steps(epoch, position)
         with closing(self._delivered(self._made(plan, (epoch, position), steps))) as batches:
             for end in steps[:, END].tolist():
                 batch = [next(batches)]
@@ -218,7 +224,8 @@ class Loader(DataLoader[Any]):
                 f"'rows' must be a Ray Dataset or DataIterator (got {type(rows).__name__})"
             )
         blocks = self.decoder().blocks(stream.tables(rows))
-        return self._delivered(self._delivery.decoded(blocks, self._assemblers(self._payload())))
+        decode = partial(self._delivery.decoded, assemblers=self._assemblers(self._payload()))
+        return self._delivered(self._progress.following(blocks, decode))
 
     def set_epoch(self, epoch: int) -> None:
         """Say which epoch the next pass is."""
@@ -261,6 +268,10 @@ class Loader(DataLoader[Any]):
         own = {name: copy.copy(getattr(self, name)) for name in ("_progress", "_rows", "_relay")}
         own |= {"_delivery": replace(self._delivery, stats=Stats()), "_cache": None}
         return self.__dict__ | own
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._hear_epochs()
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}()"

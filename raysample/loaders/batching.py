@@ -46,10 +46,14 @@ class Batching:
     ranks: int = 1
 
     @property
+    def _nested(self) -> tuple[Any, Any]:
+        """The user's sampler, and the one inside a `BatchSampler`."""
+        return self.sampler, getattr(self.sampler, "sampler", None)
+
+    @property
     def _distributed(self) -> Any:
         """The user's sampler, if it already gives each rank its own share."""
-        nested = self.sampler, getattr(self.sampler, "sampler", None)
-        return next((own for own in nested if isinstance(own, DistributedSampler)), None)
+        return next((own for own in self._nested if isinstance(own, DistributedSampler)), None)
 
     def __len__(self) -> int:
         count = self.size if self.sampler is None else len(self.sampler)
@@ -75,11 +79,15 @@ class Batching:
         return named | {"sampler": (type(self.sampler).__name__,)}
 
     def _listed_order(self, seed: int, epoch: int) -> Ragged:
-        """The global generators are seeded for the sampler, and then restored, so that the order
-        is the same after a restart and on every rank."""
+        """The global generators and the sampler's own are seeded, and then restored, so that the
+        order is the same after a restart and on every rank."""
         key = random.make_key(seed, epoch, "sampler") % 2**32
         states = python_random.getstate(), np.random.get_state()
+        found = (getattr(own, "generator", None) for own in self._nested)
+        generators = {own: own.get_state() for own in found if isinstance(own, torch.Generator)}
         try:
+            for own in generators:
+                own.manual_seed(random.make_key(own.initial_seed(), epoch))
             with torch.random.fork_rng(devices=[]):
                 torch.default_generator.manual_seed(key)
                 python_random.seed(key)
@@ -88,6 +96,8 @@ class Batching:
         finally:
             python_random.setstate(states[0])
             np.random.set_state(states[1])
+            for own, state in generators.items():
+                own.set_state(state)
         rows = [
             positions(r, self.size, "sampler") for r in ([listed] if self.batch_size else listed)
         ]

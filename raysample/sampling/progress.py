@@ -1,12 +1,15 @@
 """Where a loader is in its epochs, and the state from which it resumes exactly."""
 
-from collections.abc import Mapping
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import xxhash
 
+from raysample.sampling.block import Block, num_batches
 from raysample.store.checks import checked_count
 
 _VERSION = 1
@@ -28,6 +31,8 @@ class Progress:
     epoch: int = 0
     position: int = 0
     begun: bool = False  # so the next pass is the next epoch
+    delivered: bool = False  # by the pass that has begun
+    recalled: bool = False  # that pass must begin again
 
     def upcoming(self) -> tuple[int, int]:
         """The epoch and position at which the next pass starts."""
@@ -43,11 +48,12 @@ class Progress:
 
     def begin(self) -> tuple[int, int]:
         (self.epoch, self.position), self.begun = self.upcoming(), True
+        self.delivered = self.recalled = False
         return self.epoch, self.position
 
     def advance(self, epoch: int, position: int) -> None:
         if self.begun and epoch == self.epoch:  # an older pass does not count
-            self.position = position
+            self.position, self.delivered = position, True
 
     def finish(self, epoch: int) -> None:
         if self.begun and epoch == self.epoch:
@@ -57,6 +63,37 @@ class Progress:
         """Naming the epoch that a loaded state is in keeps that state's position."""
         if self.begun or checked_count(epoch, "epoch") != self.epoch:
             self.epoch, self.position, self.begun = checked_count(epoch, "epoch"), 0, False
+
+    def aim(self, epoch: int) -> None:
+        """`set_epoch` as a torch sampler has it: also for a pass that has delivered nothing yet."""
+        if self.begun and not self.delivered:
+            self.begun, self.recalled = False, True
+        self.set_epoch(epoch)
+
+    def following(
+        self,
+        blocks: Iterable[tuple[int, Block]],
+        decode: Callable[[Iterator[tuple[int, Block]]], Generator[Any, None, None]],
+    ) -> Generator[Any, None, None]:
+        """The item that `decode` makes of each row. Rows may come in any order, or only some, so
+        they count in whole epochs: an epoch that lay ahead begins with its first row."""
+        epochs, entered = deque[int](), -1
+
+        def noted() -> Iterator[tuple[int, Block]]:
+            for epoch, block in blocks:
+                epochs.extend([epoch] * num_batches(block))
+                yield epoch, block
+
+        def counted(item: Any) -> Any:
+            nonlocal entered
+            if (epoch := epochs.popleft()) >= self.upcoming()[0]:
+                self.epoch, self.position, entered = epoch, 0, epoch
+                self.begun = self.delivered = True
+            return item
+
+        with closing(decode(noted())) as items:
+            yield from map(counted, items)
+        self.finish(entered)
 
     def state(self, seed: int, identity: Mapping[str, str]) -> dict[str, Any]:
         """`identity` holds a `digest` for the graph and for each argument that shapes batches."""

@@ -43,6 +43,11 @@ def test_each_pass_over_a_dataset_is_a_new_epoch():
         assert plain(own.iter_batches(source)) == epochs[1] + epochs[2]
 
 
+def test_a_new_dataset_goes_on_after_the_rows_that_were_read():
+    own, twin = sampler(), sampler()
+    assert all(plain(own.iter_batches(own.to_dataset())) == plain(twin) for _ in range(2))
+
+
 def test_a_shards_rows_hold_only_its_slices():
     own = sampler()
     dataset = own.to_dataset(epochs=1, shuffle=False, shard=2)

@@ -1,8 +1,12 @@
+import copy
 import json
 from itertools import islice
 
 import pytest
 import torch
+from lightning.pytorch import LightningModule, Trainer
+from lightning.pytorch.callbacks import ModelCheckpoint
+from torch.utils.data import RandomSampler
 
 from raysample import NeighborLoader, open_graph
 from tests.graphs import edges, plain_graph, same, stored, typed_graph
@@ -83,3 +87,46 @@ def test_a_state_is_the_same_on_every_rank_and_fits_another_number_of_them():
         batch.input_id for loader in shares(100, 2, states[0], batch_size=7) for batch in loader
     ]
     assert states == [states[0]] * 3 and torch.cat(seen).sort().values.equal(torch.arange(100))
+
+
+class Recorder(LightningModule):
+    def __init__(self):
+        super().__init__()
+        self.weight, self.seen = torch.nn.Parameter(torch.ones(1)), []
+
+    def training_step(self, batch):
+        self.seen.append(batch)
+        return self.weight.sum()
+
+    def configure_optimizers(self):
+        return torch.optim.SGD(self.parameters())
+
+
+@pytest.mark.parametrize(
+    ("when", "step"),
+    [({"every_n_train_steps": 1}, 6), ({"every_n_train_steps": 1}, 8), ({"every_n_epochs": 1}, 8)],
+    ids=["in mid-epoch", "at an epoch's last step", "after an epoch"],
+)
+def test_lightning_resumes_exactly(when, step, tmp_path):
+    def fit(**resumed):
+        saver = ModelCheckpoint(tmp_path, "{step}", save_top_k=-1, **when)
+        quiet = dict.fromkeys(("logger", "enable_progress_bar", "enable_model_summary"), False)
+        loader = NeighborLoader(plain_graph(), [2], batch_size=50, shuffle=True, seed=0)
+        trainer = Trainer(accelerator="cpu", max_epochs=4, callbacks=[saver], **quiet)
+        trainer.fit(model := Recorder(), copy.copy(loader), **resumed)
+        return model.seen
+
+    whole = fit()
+    assert len(whole) == 16 and same(fit(ckpt_path=tmp_path / f"step={step}.ckpt"), whole[step:])
+
+
+def test_a_sampler_with_its_own_generator_resumes():
+    def make():
+        sampler = RandomSampler(range(200), generator=torch.Generator().manual_seed(7))
+        return NeighborLoader(plain_graph(), [2], batch_size=50, sampler=sampler, seed=0)
+
+    loader, resumed = make(), make()
+    first, batches = list(loader), iter(loader)
+    assert not next(batches).input_id.equal(first[0].input_id)
+    resumed.load_state_dict(loader.state_dict())
+    assert same(resumed, batches)
