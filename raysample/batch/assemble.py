@@ -109,7 +109,12 @@ class DataAssembler:
         stored = {(t.id, name) for t in self.payload.attributes.tables for name in t.columns}
         carried = {key for key in block if key in stored and key[1] not in _SAMPLED}
         if self.padding:  # which reads anew what the rows carry, with zeros for the padding
-            block = self.padding.apply({k: v for k, v in block.items() if k not in carried})
+            block = {key: own for key, own in block.items() if key not in carried}
+            if (labels := block.get((SEEDS, "edge_label"))) and (
+                form := self.layout.columns.get("edge_label")
+            ):
+                block[SEEDS, "edge_label"] = labels.with_shape(form.shape)
+            block = self.padding.apply(block)
             carried = set()
         return Prepared(block, self.payload.attributes.fetch(block, carried))
 
@@ -161,7 +166,9 @@ class DataAssembler:
             if (whole := payload.adjacency.get(edge_type.id)) is not None:
                 src, dst = (len(ids[t.id]["n_id"]) for t in payload.schema.ends(edge_type.key))
                 store, e_id = fields[edge_type.id], ids.get(edge_type.id, {}).get("e_id")
-                adj_t = sampled_adjacency(whole, store.pop("edge_index"), e_id, (dst, src))
+                adj_t = sampled_adjacency(whole, store["edge_index"], e_id, (dst, src))
+                if edge_type.id not in payload.edge_devices:
+                    del store["edge_index"]
                 store["adj_t"] = adj_t.to(target) if target else adj_t
         return fields
 

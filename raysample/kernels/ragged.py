@@ -1,5 +1,6 @@
 """Rows of different lengths in one array, which is how a group of mini-batches is held."""
 
+import math
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -40,6 +41,11 @@ class Ragged(NamedTuple):
             return self
         ptr = self.ptr[start : stop + 1]
         return Ragged(self.values[ptr[0] : ptr[-1]], ptr - ptr[0])
+
+    def with_shape(self, shape: tuple[int, ...]) -> "Ragged":
+        """Values of that shape, which Arrow may have flattened."""
+        width = math.prod(shape) // math.prod(self.values.shape[1:])
+        return Ragged(self.values.reshape(-1, *shape), self.ptr // width)
 
     def pick(self, table: Array) -> "Ragged":
         """The entries of `table` that the values point to."""

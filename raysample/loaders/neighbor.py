@@ -71,6 +71,12 @@ class SamplerLoader(Loader):
         if self.custom_cls is not None:
             payload = replace(payload, template=self.custom_cls().update(payload.template))
         padding = None if self.pad is None else self._padding(self.batch_size or 0)
+        names = {name for table in payload.schema.tables for name in payload.names(table)}
+        if padding and (taken := sorted(names & {"node_mask", "edge_mask"})):
+            raise ValueError(
+                f"'pad' sets {taken[0]!r}, which is also an attribute of the graph. Leave that "
+                "out with 'attrs'."
+            )
         assembler = DataAssembler(payload, self._layout(), self._device, padding)
         hook = self.transform_sampler_output
         return _Always(_Hooked(assembler, hook) if hook else assembler)

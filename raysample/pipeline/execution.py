@@ -91,7 +91,8 @@ def dataset(stage: Stage, tickets: Sequence[Array], fresh_epochs: bool = False) 
     context.execution_options.resource_limits = ExecutionResources.for_limits(
         object_store_memory=(2 * tasks + 2) * block_bytes
     )
-    context.target_max_block_size = context.memory_usage_poll_interval_s = None
+    context.target_max_block_size = 1 << 40  # no limit; with None, Ray cannot shuffle the rows
+    context.memory_usage_poll_interval_s = None
     context.custom_execution_callback_classes = [*context.custom_execution_callback_classes, Pacing]
     context.execution_no_progress_timeout_s = -1  # a trainer may pause for any time
     return rows

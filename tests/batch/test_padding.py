@@ -96,3 +96,10 @@ def test_tighter_sizes_are_kept_or_refused():
 def test_what_cannot_be_padded_is_refused(options, words):
     with pytest.raises((TypeError, ValueError), match=words):
         NeighborLoader(plain_graph(), **{"num_neighbors": [2], "pad": True} | options)
+
+
+def test_a_mask_of_the_graphs_own_is_not_taken_for_the_paddings():
+    data = plain_graph().update({"edge_mask": torch.zeros(1500, dtype=torch.bool)})
+    with pytest.raises(ValueError, match="'pad' sets 'edge_mask'"):
+        NeighborLoader(data, [2], pad=True)
+    assert next(iter(NeighborLoader(data, [2], pad=True, attrs=["x"]))).edge_mask.any()

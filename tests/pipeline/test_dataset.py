@@ -1,12 +1,14 @@
 import pickle
+from itertools import islice
 
 import pyarrow as pa
 import pytest
 import ray
+import torch
 
 from raysample import NeighborLoader, open_graph, serve_graph
 from tests.graphs import edges, plain_graph, same, stored, typed_graph
-from tests.loaders.kinds import KINDS, STORED, nodes
+from tests.loaders.kinds import KINDS, STORED, links, nodes
 
 
 @pytest.fixture(scope="module")
@@ -64,3 +66,25 @@ def test_every_block_has_one_schema(local_ray):
         next(bare.decoder()(tables[0]))
     with pytest.raises(ValueError, match="lacks the columns"):
         next(full.decoder()(tables[0].drop_columns("e_id")))
+
+
+def test_rows_move_the_loader_on_in_whole_epochs(graphs):
+    loader, local = map(nodes, graphs)
+    assert all(same(loader.iter_batches(loader.to_dataset()), local) for _ in range(2))
+    assert loader.state_dict() == local.state_dict()
+    list(loader.iter_batches(loader.to_dataset(epochs=1)))  # which lies behind
+    before, batches = loader.state_dict(), loader.iter_batches(loader.to_dataset(range(2, 4)))
+    list(islice(batches, 3))
+    assert loader.state_dict() == before == local.state_dict()
+    batches.close()
+
+
+def test_rows_can_be_shuffled(graphs):
+    loader, local = map(nodes, graphs)
+    found = loader.iter_batches(loader.to_dataset(epochs=1).random_shuffle(seed=0))
+    assert same(*(sorted(own, key=lambda b: b["user"].input_id[0]) for own in (found, local)))
+
+
+def test_labels_with_columns_are_padded(graphs):
+    options = {"edge_label": torch.rand(500, 2), "neg_sampling": None, "pad": True}
+    assert same(*(links(graph, **options) for graph in graphs))
