@@ -39,7 +39,8 @@ class Payload:
     template: Any  # a `Data` or `HeteroData` with the attributes that have no rows
     foreign: dict[tuple[str, str], Foreign] = field(default_factory=dict)  # by table id and name
     adjacency: dict[str, Any] = field(default_factory=dict)  # the `adj_t` of types that have one
-    edge_devices: dict[str, torch.device] = field(default_factory=dict)  # where not the CPU
+    # Where `edge_index` is, if not on the CPU or if it stands beside an `adj_t`.
+    edge_devices: dict[str, torch.device] = field(default_factory=dict)
 
     def select(self, keep: Callable[[Table, str], bool]) -> "Payload":
         """With only some of the attributes that have rows."""

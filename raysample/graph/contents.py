@@ -99,18 +99,42 @@ def _ends(store: Any) -> tuple[Any, Any]:
         if len(np.shape(edge_index)) != 2 or len(edge_index) != 2:
             raise ValueError(f"'edge_index' must have shape [2, E] (got {np.shape(edge_index)})")
         return edge_index[0], edge_index[1]
-    if (adj_t := adjacency(store)) is None:
-        return (), ()
+    return ((), ()) if (adj_t := adjacency(store)) is None else _ends_of(adj_t)
+
+
+def _ends_of(adj_t: Any) -> tuple[Any, Any]:
     if isinstance(adj_t, SparseTensor):
         return adj_t.coo()[1::-1]
     rows = torch.arange(adj_t.size(0), device=adj_t.device)
     return adj_t.col_indices(), rows.repeat_interleave(adj_t.crow_indices().diff())
 
 
-def adjacency(store: Any) -> Any:
-    """The store's `adj_t`, if it has one, in rows."""
-    adj_t = store.get("adj_t") if "edge_index" not in store else None
+def adjacency(store: Any, beside: bool = False) -> Any:
+    """The store's `adj_t`, in rows, if it stands in place of `edge_index`, or else `beside`."""
+    adj_t = store.get("adj_t") if beside or "edge_index" not in store else None
     return adj_t.to_sparse_csr() if isinstance(adj_t, Tensor) else adj_t
+
+
+def has_edges_twice(store: Any) -> bool:
+    """Whether `edge_index` and `adj_t` list the same edges in one order, as PyG leaves them."""
+    if not all(name in store for name in _STRUCTURE):
+        return False
+    both = zip(_ends(store), _ends_of(adjacency(store, beside=True)))
+    return all(np.array_equal(as_numbers(own), as_numbers(other)) for own, other in both)
+
+
+def _node_count(key: str, store: Any, edges: dict[Any, Any]) -> int | None:
+    """As in PyG, a type without attributes has the nodes that its edges name."""
+    if store:
+        count: int | None = store.num_nodes
+        return count
+    named = (
+        as_numbers(ids)
+        for k, own in edges.items()
+        for ids, end in zip(_ends(own), k[::2])
+        if end == key
+    )
+    return max((int(ids.max()) + 1 for ids in named if ids.size), default=0)
 
 
 def structure(data: Any) -> tuple[Schema, dict[str, tuple[Array, Array]]]:
@@ -124,8 +148,11 @@ def structure(data: Any) -> tuple[Schema, dict[str, tuple[Array, Array]]]:
     )
     for key in (end for edge_key in edges for end in edge_key[::2]):
         nodes.setdefault(key, None)
+    if any("adj" in store and not _has_edges(store) for store in data.edge_stores):
+        raise ValueError("The graph's edges are in 'adj'. Give them as 'edge_index' or 'adj_t'.")
     counts: dict[str, Any] = {
-        key: None if store is None else store.num_nodes for key, store in nodes.items()
+        key: _node_count(key, store, edges) if typed else store.num_nodes
+        for key, store in nodes.items()
     }
     if not counts or None in counts.values():
         unknown = [key for key, count in counts.items() if count is None]

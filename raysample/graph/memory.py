@@ -20,11 +20,13 @@ from raysample.store.tally import complete
 
 class MemoryGraph(Graph):
     def __init__(self, source: Any, time_attr: Any = None, weight_attr: str | None = None) -> None:
-        topology = Topology.of(contents.as_data(source), time_attr, weight_attr)
+        topology = Topology.of(data := contents.as_data(source), time_attr, weight_attr)
         ((arrays, tallies),) = topology.partitions(1)
         schema = complete(topology.schema, tallies)
         super().__init__(LocalPartitions([Partition(schema, 0, 1, arrays)]))
         self.source = source
+        stores = {t.id: contents.store_of(data, t) for t in schema.edge_types}
+        self._twice = {id_ for id_, store in stores.items() if contents.has_edges_twice(store)}
 
     def payload(self) -> Payload:
         """The source's attributes as they are now: scripts add and remove some between epochs."""
@@ -40,9 +42,10 @@ class MemoryGraph(Graph):
                 else:
                     foreign[table.id, name] = own
             if isinstance(table, EdgeType):
-                if (adj_t := contents.adjacency(store)) is not None:
+                edges, twice = store.get("edge_index"), table.id in self._twice
+                if (adj_t := contents.adjacency(store, twice)) is not None:
                     adjacency[table.id] = adj_t
-                elif isinstance(edges := store.get("edge_index"), Tensor) and not edges.is_cpu:
+                if isinstance(edges, Tensor) and (twice or not edges.is_cpu):
                     devices[table.id] = edges.device
                 del store["edge_index"], store["adj_t"]
             tables.append(replace(table, columns=columns))

@@ -8,6 +8,7 @@ from torch_geometric.sampler import NumNeighbors
 
 from raysample.graph.convert import time_attrs
 from raysample.graph.graph import Graph
+from raysample.sampling.augmentation import Augmentation
 from raysample.store.checks import checked_count
 from raysample.store.schema import Schema
 
@@ -75,6 +76,14 @@ def check_stored_attrs(graph: Graph, time_attr: Any, weight_attr: str | None) ->
         raise ValueError(
             f"'weight_attr' is {weight_attr!r}, but the graph was stored with "
             f"weight_attr={schema.weight_attr!r}"
+        )
+
+
+def check_added_edges(augmentation: Augmentation, by_time_or_weight: bool) -> None:
+    if by_time_or_weight and augmentation.has("add_edge"):
+        raise ValueError(
+            "The edges that 'add_edge' adds have no times or weights, so they cannot be sampled by "
+            "them: pass no 'weight_attr' and, where it applies, time_attr=False"
         )
 
 

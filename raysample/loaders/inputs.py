@@ -20,9 +20,9 @@ from raysample.store.schema import NodeType, Schema
 def checked_nodes(values: Any, table: NodeType, schema: Schema, name: str) -> Array:
     """A copy, so that the user may change theirs."""
     ids = checked_ids(as_numbers(values), table.count, name)
-    if ids.ndim != 1:
+    if ids.ndim != 1 and ids.shape[1:] != (1,):  # as `mask.nonzero()` gives them
         raise ValueError(f"'{name}' must have one dimension of ids (got shape {ids.shape})")
-    return ids.astype(schema.index_dtype)
+    return (ids if ids.ndim == 1 else ids[:, 0]).astype(schema.index_dtype)
 
 
 def checked_input_ids(values: Any, count: int) -> Array | None:

@@ -39,6 +39,7 @@ class MultiViewLoader(Loader):
         *,
         input_nodes: Any = None,
         resample: bool = False,
+        weight_attr: str | None = None,
         **kwargs: Any,
     ) -> None:
         specs = (
@@ -52,7 +53,11 @@ class MultiViewLoader(Loader):
             raise ValueError(f"'aug_types' must list 1 to {_MOST_VIEWS} views (got {aug_types!r})")
         self._steps = tuple(augmentation.parse(spec) for spec in specs)
         self._epochs_differ = bool(resample)
-        base = copy.copy(as_graph(graph))
+        base = copy.copy(as_graph(graph, None, weight_attr))
+        arguments.check_stored_attrs(base, None, weight_attr)
+        arguments.check_added_edges(
+            base.augmentation.then(sum(self._steps, ()), 0), bool(weight_attr)
+        )
         schema = base.schema
         if base.partitions.kernel == "pyg-lib" and (any(self._steps) or base.is_view):
             raise ValueError("kernel='pyg-lib' cannot honour a view")
@@ -61,7 +66,8 @@ class MultiViewLoader(Loader):
         by_type, hops = arguments.fanouts(fanouts, schema, False, "fanouts")
         if n_layers not in (1, hops) or not hops:
             raise ValueError(f"'n_layers' is {n_layers!r}, but 'fanouts' is for {hops} layers")
-        self._options = Options({k: own[::-1] for k, own in by_type.items()}, hops, revisit=True)
+        outward = {key: own[::-1] for key, own in by_type.items()}
+        self._options = Options(outward, hops, weighted=weight_attr is not None, revisit=True)
         if input_nodes is None:
             input_nodes = dict.fromkeys(t.key for t in schema.node_types)
         typed = input_nodes.items() if isinstance(input_nodes, Mapping) else [input_nodes]
@@ -106,4 +112,4 @@ class MultiViewLoader(Loader):
             "fanouts": (self._options.fanouts,),
             "aug_types": (self._steps,),
             "resample": (self._epochs_differ,),
-        }
+        } | ({"weight_attr": (True,)} if self._options.weighted else {})

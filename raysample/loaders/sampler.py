@@ -135,11 +135,7 @@ class NeighborSampler(BaseSampler):
                 raise ValueError(
                     f"'{name}' is {getattr(self, name)!r}, but sampling is not by time"
                 )
-        if graph.augmentation.has("add_edge") and (temporal or self.weight_attr):
-            raise ValueError(
-                "The edges that 'add_edge' adds have no times or weights: pass time_attr=False "
-                "and no 'weight_attr'"
-            )
+        arguments.check_added_edges(graph.augmentation, bool(temporal or self.weight_attr))
         if graph.partitions.kernel == "pyg-lib":
             lacking = {"a view": graph.is_view, "'time_window'": window is not None}
             lacking["weights together with times"] = bool(temporal and self.weight_attr)

@@ -124,6 +124,7 @@ class Schema(Struct, frozen=True, kw_only=True, dict=True):
         """The type of that name, which may be shortened as in PyG. None stands for the only one."""
         key = tuple(key) if isinstance(key, list) else key
         found = [t for t in self.edge_types if key in (None, t.key, t.key[1], t.key[::2])]
+        found = found or [t for t in self.edge_types if key == "__".join(t.key)]
         if len(found) != 1:
             known = [edge_type.key for edge_type in self.edge_types]
             raise ValueError(f"The edge type must be one of {known} (got {key!r})")

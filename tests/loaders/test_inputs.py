@@ -4,12 +4,13 @@ import numpy as np
 import pytest
 import torch
 from torch_geometric import EdgeIndex
-from torch_geometric.data import Data, TensorAttr
+from torch_geometric.data import Data, HeteroData, TensorAttr
 from torch_geometric.testing import MyFeatureStore, MyGraphStore
+from torch_geometric.transforms import ToSparseTensor
 from torch_geometric.utils import to_torch_csr_tensor
 
 from raysample import LinkNeighborLoader, NeighborLoader, layers, open_graph
-from tests.graphs import pairs_of, plain_graph, same, stored
+from tests.graphs import pairs_of, plain_graph, same, stored, typed_graph
 
 
 def first(data, seeds=None, **options):
@@ -104,3 +105,38 @@ def test_an_adjacency_matrix_comes_back_as_one(tmp_path):
     assert batch.adj_t.to_dense()[:inner].equal(adj_t.to_dense()[batch.n_id[:inner]][:, batch.n_id])
     assert layers(batch)[0].adj_t.to_dense().equal((batch.adj_t.to_dense()[:inner] > 0).float())
     assert open_graph(stored(source, tmp_path)).to_pyg().edge_weight.equal(adj_t.values())
+
+
+def test_an_adjacency_matrix_beside_edge_index_stays_beside_it():
+    data = Data(x=torch.ones(200, 1), edge_index=plain_graph().edge_index).coalesce()
+    data.edge_weight = torch.rand(data.num_edges)
+    data = ToSparseTensor(remove_edge_index=False, layout=torch.sparse_csr)(data.sort(False))
+    batch = next(iter(NeighborLoader(data, [3, 3], batch_size=9)))
+    assert batch.adj_t.col_indices().equal(batch.edge_index[0])
+    assert batch.adj_t.values().equal(batch.edge_weight)
+
+
+def test_edges_in_adj_are_not_taken_for_none():
+    with pytest.raises(ValueError, match="edges are in 'adj'"):
+        NeighborLoader(Data(x=torch.ones(4, 1), adj=torch.eye(4).to_sparse_csr()), [2])
+
+
+def test_pygs_other_spellings():
+    data, mask = typed_graph(), torch.arange(60) % 2 == 0
+    fanouts = {key: [2, number] for number, key in enumerate(data.edge_types)}
+    joined = {"__".join(key): own for key, own in fanouts.items()}
+    assert same(
+        NeighborLoader(data, joined, ("user", mask.nonzero()), batch_size=9, seed=0),
+        NeighborLoader(data, fanouts, ("user", mask.nonzero().ravel()), batch_size=9, seed=0),
+    )
+
+
+def test_a_type_without_attributes_has_the_nodes_that_its_edges_name():
+    data = HeteroData({"user": {"x": torch.ones(2, 1)}, "unused": {}})
+    data["tag", "on", "user"].edge_index = torch.tensor([[6, 3], [0, 1]])
+    (batch,) = NeighborLoader(data, [2], "user", batch_size=2)
+    assert batch["tag"].n_id.tolist() == [6, 3] and not len(batch["unused"].n_id)
+    assert len(NeighborLoader(data, [2], "tag")) == 7
+    data["tag"].y = torch.ones(9)
+    with pytest.raises(ValueError, match="set 'num_nodes'"):
+        NeighborLoader(data, [2], "user")

@@ -151,3 +151,13 @@ def test_no_type_of_seeds_is_no_seeds():
     loader = MultiViewLoader(typed_graph(), input_nodes={})
     ((inputs, _, _),) = loader([])
     assert list(loader) == [] and not any(map(len, inputs.values()))
+
+
+def test_views_are_sampled_by_weight():
+    options = {"fanouts": 3, "weight_attr": "edge_weight"}
+    for _, _, (block,) in next(
+        iter(MultiViewLoader(plain_graph(), aug_types=SPECS[:3], **options))
+    ):
+        assert len(weights := block.edata["edge_weight"]) > 100 and weights.all()
+    with pytest.raises(ValueError, match="'add_edge' adds have no times or weights"):
+        MultiViewLoader(plain_graph(), aug_types=["add_edge"], **options)
