@@ -71,13 +71,25 @@ def ship_modules() -> None:
             cloudpickle.register_pickle_by_value(module)
 
 
-def run(work: Callable[[Any], Any], config: dict[str, Any], args: argparse.Namespace) -> Any:
+def feature_names(graph: Any) -> dict[str, list[Any]]:
+    """What each column and code of the features means, where a build from tables has noted it."""
+    return {
+        f"{name} of {table.key}": [*column.names, *map(list, column.labels)]
+        for table in graph.schema.node_types
+        for name, column in table.columns.items()
+        if name in ("x", "x_cat") and column.names
+    }
+
+
+def run(
+    work: Callable[[Any], Any], graph: Any, config: dict[str, Any], args: argparse.Namespace
+) -> Any:
     """Run `work` on every worker, save the model that it returns, and return its figures."""
     ship_modules()
     figures, model = train.fit(work, config | {"args": args}, args.workers, args.storage)
     if args.save:
         args.save.mkdir(parents=True, exist_ok=True)
-        train.save_state(model, args.save / "model.npz")
+        train.save_state(model | {"features": feature_names(graph)}, args.save / "model.npz")
     return figures
 
 

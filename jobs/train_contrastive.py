@@ -93,7 +93,7 @@ def main() -> Any:
             features(graph.column("x", [0])).size(1),
             *[args.hidden] * len(args.fanouts),
         ]
-        return harness.run(work, config, args)
+        return harness.run(work, graph, config, args)
 
 
 if __name__ == "__main__":

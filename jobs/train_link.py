@@ -120,7 +120,7 @@ def main() -> Any:
                 graph.edge_index(key), time, split, (src.count, dst.count), src == dst
             ),
         }
-        return harness.run(work, config | {"spec": spec, "edge_type": key}, args)
+        return harness.run(work, graph, config | {"spec": spec, "edge_type": key}, args)
 
 
 if __name__ == "__main__":

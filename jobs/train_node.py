@@ -53,7 +53,7 @@ def main() -> Any:
         test = raysample.NeighborLoader(graph, args.fanouts, "test_mask", **common)
         width = features(graph.column("x", [0])).size(1)
         sizes = [width, *[args.hidden] * (len(args.fanouts) - 1), harness.count_classes(graph)]
-        return harness.run(work, {"train": train, "test": test, "sizes": sizes}, args)
+        return harness.run(work, graph, {"train": train, "test": test, "sizes": sizes}, args)
 
 
 if __name__ == "__main__":

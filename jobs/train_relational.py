@@ -131,7 +131,7 @@ def main() -> Any:
             )
 
         loaders = {"train": loader(is_train, True), "test": loader(is_test, False)}
-        return harness.run(work, loaders | {"labels": labels, "spec": spec}, args)
+        return harness.run(work, graph, loaders | {"labels": labels, "spec": spec}, args)
 
 
 if __name__ == "__main__":

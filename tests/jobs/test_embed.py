@@ -33,3 +33,18 @@ def test_id_embeddings_are_only_for_the_keys_from_training(keys, tmp_path):
     for model, graph in (recorded, shifted), (recorded, grown), (older, grown):
         with pytest.raises(ValueError, match="each 'user' .* other keys"):
             embedder(model, graph)
+
+
+def test_codes_must_mean_what_they_did_in_training(tmp_path):
+    def towns(*names):
+        nodes = pa.table({"id": range(3), "age": [3.0, 4.0, 5.0], "town": names})
+        options = {"nodes": nodes, "x": "age", "categories": "town", "overwrite": True}
+        raysample.build_graph(tmp_path / "g", pa.table({"src": [0], "dst": [1]}), **options)
+        return raysample.open_graph(tmp_path / "g")
+
+    features = job("harness.py").feature_names(towns("Bonn", "Ulm", "Ulm"))
+    save_state(job("sage.py").Sage([1, 2]).saved([2]) | {"features": features}, tmp_path / "m.npz")
+    saved, embedder = load_state(tmp_path / "m.npz"), job("embed.py").Embedder
+    embedder(saved, towns("Ulm", "Bonn", "Bonn"))
+    with pytest.raises(ValueError, match="other columns or categories in x_cat"):
+        embedder(saved, towns("Aachen", "Bonn", "Bonn"))
