@@ -58,8 +58,8 @@ def build(
         Text, _option(_INPUT, "DIR", "Folder of train, valid, test triples.")
     ] = None,
     config: Annotated[Text, _option(_INPUT, "FILE", "TOML file that lists several tables.")] = None,
-    src: Annotated[Text, _option(_EDGES, "COLUMN", "Source; by default column 1.")] = None,
-    dst: Annotated[Text, _option(_EDGES, "COLUMN", "Destination; by default column 2.")] = None,
+    src: Annotated[Text, _option(_EDGES, "COLUMN", "Source; by default the first free.")] = None,
+    dst: Annotated[Text, _option(_EDGES, "COLUMN", "Destination; by default the next.")] = None,
     time: Annotated[Text, _option(_EDGES, "COLUMN", "Time: numbers or dates.")] = None,
     weight: Annotated[Text, _option(_EDGES, "COLUMN", "Sampling weight: edge_weight.")] = None,
     relation: Annotated[Text, _option(_EDGES, "COLUMN", "Relation, as codes: edge_type.")] = None,
@@ -73,7 +73,7 @@ def build(
     edge_name: Annotated[Text, _option(_EDGES, "NAME", "The edge type's name; else 'to'.")] = None,
     nodes: Annotated[Several, _option(_NODES, "PATH", "Table with a row for each node.")] = None,
     node_type: Annotated[Text, _option(_NODES, "NAME", "Which of two types it describes.")] = None,
-    key: Annotated[Text, _option(_NODES, "COLUMN", "Key; by default 'id', else column 1.")] = None,
+    key: Annotated[Text, _option(_NODES, "COLUMN", "Key; by default 'id', or the first.")] = None,
     x: Annotated[
         Several, _option(_NODES, "COLUMNS", "Numbers, as a,b or 2-9 or 'f_*'; or a .npy file: x.")
     ] = None,

@@ -149,7 +149,7 @@ class KGDataset:
 
         given = {"train": train, "val": valid, "test": test}
         files = {part: Location.of(file, None) for part, file in given.items() if file}
-        return cls._built({"edges": SplitFiles(files), "src": 1, "relation": 2, "dst": 3} | options)
+        return cls._built({"edges": SplitFiles(files)} | options)
 
     @classmethod
     def from_folder(cls, folder: PathLike, **options: Any) -> "KGDataset":

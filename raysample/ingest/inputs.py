@@ -9,7 +9,7 @@ from raysample.ingest import pieces
 from raysample.ingest.npy import NpyFile
 from raysample.ingest.rows import InputError
 from raysample.ingest.selection import Roles, expected_names, select
-from raysample.ingest.sources import Source, locate, open_source
+from raysample.ingest.sources import Source, locate, named_like, open_source
 from raysample.ingest.spec import EdgeTable, GraphSpec, NodeTable, SplitFiles, TableSpec
 
 
@@ -51,6 +51,8 @@ def _open(table: TableSpec, filesystem: fs.FileSystem | None) -> Input:
     sources: dict[str | None, tuple[Source, Roles]] = {}
     for split, file in files.items():
         source = open_source(file, table, expected_names(table), filesystem)
+        if sources:
+            source = named_like(source, next(iter(sources.values()))[0])
         sources[split] = source, select(table, source)
     return Input(replace(table, file=None), sources)
 

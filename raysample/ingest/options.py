@@ -121,7 +121,7 @@ def _spec(options: dict[str, Any], filesystem: fs.FileSystem | None) -> GraphSpe
         if "edge_split" in options:
             raise InputError("With --triples the files give the splits, not --edge-split")
         files = split_files(Location.of(options.pop("triples"), filesystem))
-        options = {"edges": files, "src": 1, "relation": 2, "dst": 3, **options}
+        options = {"edges": files, **options}
     if ("src_type" in options) != ("dst_type" in options):
         raise InputError("--src-type and --dst-type go together")
 

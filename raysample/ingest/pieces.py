@@ -3,7 +3,7 @@
 import contextlib
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import numpy as np
@@ -94,6 +94,7 @@ class RowGroups:
     names: Sequence[str]
     groups: list[int]
     first_row: int
+    ranges: dict[str, range] = field(default_factory=dict)  # columns that are not stored
 
     def read(self, columns: Sequence[str], skip_bad: bool) -> Iterator[Rows]:
         with reading(self.file), self.file.filesystem.open_input_file(self.file.path) as stream:
@@ -108,8 +109,13 @@ class RowGroups:
                 if leaf.path_in_schema in columns or leaf.path_in_schema.split(".")[0] in columns
             )
             size = max(CHUNK_VALUES * group.num_rows // max(values, group.num_rows), 1)
-            batches = parquet.iter_batches(size, self.groups, list(columns), use_threads=False)
-            yield from _numbered(batches, columns, f"{self.file}, row", self.first_row, skip_bad)
+            stored = [name for name in columns if name not in self.ranges]
+            batches = parquet.iter_batches(size, self.groups, stored, use_threads=False)
+            for rows in _numbered(batches, stored, f"{self.file}, row", self.first_row, skip_bad):
+                for name in self.ranges.keys() & columns:
+                    own = self.ranges[name]
+                    rows.columns[name] = pa.array(own.start + own.step * (rows.numbers - 1))
+                yield rows
 
 
 @dataclass(frozen=True)

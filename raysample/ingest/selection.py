@@ -5,13 +5,21 @@ import re
 from collections.abc import Sequence
 from typing import TypeAlias
 
-from raysample.ingest.rows import InputError
+import pyarrow as pa
+
+from raysample.ingest.rows import InputError, shown
 from raysample.ingest.sources import Source
-from raysample.ingest.spec import ColumnRef, EdgeTable, NodeTable, TableSpec
+from raysample.ingest.spec import ColumnRef, EdgeTable, NodeTable, SplitFiles, TableSpec
+from raysample.ingest.titles import role_of
+from raysample.ingest.values import is_string, matches
 
 Roles: TypeAlias = dict[str, tuple[str, ...]]  # role -> the names of its columns
 _SINGLE = ("key", "src", "dst", "relation", "time", "weight", "y", "split")
 _SEVERAL = ("x", "categories", "lists")
+_OTHERS = ("relation", "time", "weight", "y", "split")  # whose columns are seldom keys too
+_ENDS, _TRIPLE = ("src", "dst"), ("src", "relation", "dst")
+_SOURCE = re.compile(r"(src|source|from)([ _]?(node|id))*", re.IGNORECASE)
+_EDGE_ID = re.compile(r"(e|edge|row)?[ _]?(id|index)|row", re.IGNORECASE)
 
 
 def _asked(spec: TableSpec) -> dict[str, list[ColumnRef]]:
@@ -42,15 +50,111 @@ def select(spec: TableSpec, source: Source) -> Roles:
         for role, refs in _asked(spec).items()
     }
     if isinstance(spec, NodeTable) and spec.key is None:
-        roles = {"key": (*(_matches("id", names) or names),)[:1]} | roles
+        key, *_ = _matches("id", names) or [_default_key(source, roles)]
+        return {"key": (key,), **roles}
     if isinstance(spec, EdgeTable):
+        is_triples = isinstance(spec.file, SplitFiles)
+        if missing := [role for role in (_TRIPLE if is_triples else _ENDS) if role not in roles]:
+            found = (_default_triple if is_triples else _default_ends)(source, roles, missing)
+            roles |= {role: (found[role],) for role in missing}
+            roles = {role: roles[role] for role in _SINGLE + _SEVERAL if role in roles}
         [src], [dst] = roles["src"], roles["dst"]
-        if src == dst or (spec.dst == 2 and dst.casefold() in ("src", "source")):
+        is_backward = "dst" in missing and not is_triples and _SOURCE.fullmatch(dst)
+        if src == dst or is_backward:
             raise InputError(
                 f"The edges in '{title}' would lead from the column {src!r} to the column "
                 f"{dst!r}. Name their ends with --src and --dst."
             )
     return roles
+
+
+def _free(source: Source, roles: Roles, others: Sequence[str] = _OTHERS) -> list[str]:
+    """The columns that have none of the roles `others`."""
+    taken = {name for role in others for name in roles.get(role, ())}
+    return [name for name in source.names if name not in taken]
+
+
+def _doubt(source: Source, what: str, options: str, *readings: Sequence[str]) -> InputError:
+    def spelled(name: str) -> str:
+        return "the unnamed column 1" if name == source.unnamed else repr(name)
+
+    either = ", or ".join(" and ".join(map(spelled, reading)) for reading in readings)
+    return InputError(f"The {what} in '{source.title}' may be {either}. Say which with {options}.")
+
+
+def _first_values(source: Source, names: list[str]) -> dict[str, pa.Array]:
+    rows = next(source.pieces[0].read(names, skip_bad=True), None)
+    return rows.columns if rows else dict.fromkeys(names, pa.array([], pa.string()))
+
+
+def _row_numbers(source: Source) -> str | None:
+    """The unnamed first column, unless it holds words."""
+    if (name := source.unnamed) is None:
+        return None
+    values = _first_values(source, [name])[name].drop_null()
+    return None if is_string(values) and not matches(values, r"^\d+$").all() else name
+
+
+def _could_be_keys(values: pa.Array) -> bool:
+    if is_string(values):
+        if matches(values, r"^-?\d*\.\d+$").any():
+            return False
+    elif not pa.types.is_integer(values.type):
+        return False
+    return len(values.unique().drop_null()) == len(values)
+
+
+def _default_key(source: Source, roles: Roles) -> str:
+    free = _free(source, roles) or list(source.names)
+    key = next((name for name in source.index if name in free), free[0])
+    if key in roles.get("x", ()) or key == _row_numbers(source):
+        others = [n for n in _free(source, roles, _OTHERS + _SEVERAL) if n != key]
+        for name, values in _first_values(source, others).items() if others else ():
+            if _could_be_keys(values):
+                raise _doubt(source, "key", "--key", [key], [name])
+    return key
+
+
+def _default_ends(source: Source, roles: Roles, missing: list[str]) -> dict[str, str]:
+    free = _free(source, roles)
+    free = free if len(free) > 1 else [column(at, source.names, source.title) for at in (1, 2)]
+    index = [name for name in (_row_numbers(source), *source.index) if name and name in free]
+    plain = [name for name in free if name not in index]
+    if len(plain) < 2 or (index and role_of(index[0]) == "src"):
+        plain = index + plain
+    elif index and role_of(plain[0]) != "src" and not _EDGE_ID.fullmatch(index[0]):
+        raise _doubt(source, "ends", "--src and --dst", (index + plain)[:2], plain[:2])
+    ends = dict(zip(_ENDS, plain))
+    unused = _free(source, roles, _OTHERS + _SEVERAL)
+    if len(unused) > 1 and any(ends[end] not in unused for end in missing):
+        if role_of(unused[0]) != "src":
+            raise _doubt(source, "ends", "--src and --dst", plain[:2], unused[:2])
+        return dict(zip(_ENDS, unused))
+    return ends
+
+
+def _default_triple(source: Source, roles: Roles, missing: list[str]) -> dict[str, str]:
+    """By the names in the header, and otherwise as head, relation and tail."""
+    free = _free(source, roles, ("time", "weight"))
+    free = free if len(free) > 2 else [column(at, source.names, source.title) for at in (1, 2, 3)]
+    free = free[1:] if len(free) > 3 and free[0] == _row_numbers(source) else free
+    usual, found = dict(zip(_TRIPLE, free)), {r: roles[r][0] for r in _TRIPLE if r in roles}
+    named = {r: [n for n in free if role_of(n) == r and n not in found.values()] for r in missing}
+    for role, names in named.items():
+        # One end alone says little: a `target` may be a protein, at the head.
+        if len(names) == 1 and (role == "relation" or all(named.get(end, 1) for end in _ENDS)):
+            found[role] = names[0]
+    is_usual = all(usual[role] in names for role, names in named.items() if len(names) > 1)
+    if is_usual and len(set((usual | found).values())) == 3:
+        return usual | found
+    open_roles = [role for role in _TRIPLE if role not in found]
+    left = [name for name in free if name not in found.values()]
+    if len(left) != len(open_roles):
+        raise InputError(
+            f"Which columns of '{source.title}' hold its triples is not clear: it has "
+            f"{shown(free)}. Name them with --src, --relation and --dst."
+        )
+    return found | dict(zip(open_roles, left))
 
 
 def column(ref: ColumnRef, names: Sequence[str], title: str) -> str:

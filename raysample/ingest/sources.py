@@ -4,9 +4,10 @@ import io
 import os
 import re
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 from pyarrow import fs
@@ -39,10 +40,18 @@ class Source:
     files: Sequence[Location] = ()
     size: int = 0  # in bytes
     matrix: Matrix | None = None
+    index: Sequence[str] = ()  # the columns that were a data frame's named index
 
     @property
     def names(self) -> Sequence[str]:
         return self.pieces[0].names
+
+    @property
+    def unnamed(self) -> str | None:
+        """The first column, if the header has no name for it, as for a data frame's row names."""
+        first = self.pieces[0]
+        header = first.layout.header if isinstance(first, TextFile) else first.names
+        return self.names[0] if header and header[0] in ("", "Unnamed: 0") else None
 
 
 def locate(path: Any, filesystem: fs.FileSystem | None) -> Location:
@@ -59,6 +68,7 @@ def open_source(
     files = [found for path in paths for found in _files(path)]
     title, matrix = ", ".join(map(str, paths)), None
     found: list[Piece] = []
+    index: list[str] = []
     for file, _ in files:
         with reading(file):
             with file.filesystem.open_input_stream(file.path) as stream:
@@ -67,7 +77,9 @@ def open_source(
                 if start.startswith(magic):
                     raise InputError(f"'{file}' is {kind}; a table must be text or Parquet")
             if start.startswith(b"PAR1\x15") or file.name.lower().endswith(".parquet"):
-                found += _row_groups(file)
+                groups, own_index = _row_groups(file)
+                index = index if found else own_index
+                found += groups
             elif start.lower().startswith(_BANNER) and len(files) == 1:
                 matrix, entries = _matrix_market(file, spec)
                 found.append(entries)
@@ -75,21 +87,48 @@ def open_source(
                 found += _text(file, spec, names, found[0] if found else None)
     if not found:
         raise InputError(f"'{title}' has no rows")
-    return Source(title, found, [file for file, _ in files], sum(s for _, s in files), matrix)
+    size = sum(size for _, size in files)
+    return Source(title, found, [file for file, _ in files], size, matrix, index)
+
+
+def named_like(source: Source, first: Source) -> Source:
+    """A text file without a header has the columns of the `first` of its kind."""
+    own, *others = source.pieces
+    if isinstance(own, TextFile) and not own.layout.header and len(own.names) == len(first.names):
+        return replace(source, pieces=[replace(own, names=first.names), *others])
+    return source
+
+
+def _pandas_index(schema: pa.Schema, num_rows: int) -> tuple[list[str], dict[str, range]]:
+    """The names of a data frame's index, and the range that pandas stores in place of a column."""
+    levels = (schema.pandas_metadata or {}).get("index_columns", [])
+    ranges = {
+        str(level["name"]): range(level["start"], level["stop"], level["step"])
+        for level in levels
+        if isinstance(level, dict) and level["name"] is not None
+    }
+    # The metadata outlives a filter on the rows, after which the range is not theirs.
+    ranges = {n: own for n, own in ranges.items() if len(own) == num_rows and n not in schema.names}
+    stored = [name for name in levels if name in schema.names and not name.startswith("__")]
+    return [*stored, *ranges], ranges
 
 
 def _in_memory(table: Any) -> Source:
+    index: list[str] = []
     if hasattr(table, "to_arrow_refs"):
         title, size = "the Ray dataset", 0
         names = table.columns() or []
     elif hasattr(table, "__arrow_c_stream__"):
         table = pa.table(table)
+        index, ranges = _pandas_index(table.schema, len(table))
+        for name, own in ranges.items():
+            table = table.append_column(name, pa.array(np.arange(own.start, own.stop, own.step)))
         title, size, names = "the Arrow table", table.nbytes, table.column_names
     else:
         raise TypeError(
             f"A table must be a path, an Arrow table or a Ray dataset (got {type(table).__name__})"
         )
-    return Source(title, [InMemory(title, names, table)], size=size)
+    return Source(title, [InMemory(title, names, table)], size=size, index=index)
 
 
 def _files(path: Location) -> list[tuple[Location, int]]:
@@ -107,19 +146,22 @@ def _files(path: Location) -> list[tuple[Location, int]]:
     return sorted(found, key=lambda f: re.sub(r"\d+", lambda n: n[0].zfill(20), f[0].path))
 
 
-def _row_groups(file: Location) -> list[Piece]:
+def _row_groups(file: Location) -> tuple[list[Piece], list[str]]:
+    """With the names of the index."""
     metadata = pq.read_metadata(file.path, filesystem=file.filesystem)
-    names, done, size = metadata.schema.to_arrow_schema().names, 0, 0
+    schema = metadata.schema.to_arrow_schema()
+    index, ranges = _pandas_index(schema, metadata.num_rows)
+    names, done, size = [*schema.names, *ranges], 0, 0
     runs: list[RowGroups] = []
-    for index in range(metadata.num_row_groups):
-        group = metadata.row_group(index)
+    for at in range(metadata.num_row_groups):
+        group = metadata.row_group(at)
         if group.num_rows:
             if not runs or size >= 4 * pieces.CHUNK_VALUES:
-                runs.append(RowGroups(file, names, [], done))
+                runs.append(RowGroups(file, names, [], done, ranges))
                 size = 0
-            runs[-1].groups.append(index)
+            runs[-1].groups.append(at)
             done, size = done + group.num_rows, size + group.total_byte_size
-    return list(runs)
+    return list(runs), index
 
 
 def _text(

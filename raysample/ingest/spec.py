@@ -59,8 +59,8 @@ class EdgeTable(TableSpec, frozen=True, kw_only=True):
     name: Name = RELATION
     src_type: Name = NODE
     dst_type: Name = NODE
-    src: ColumnRef = 1
-    dst: ColumnRef = 2
+    src: ColumnRef | None = None
+    dst: ColumnRef | None = None
     weight: ColumnRef | None = None
     relation: ColumnRef | None = None
     undirected: bool = False

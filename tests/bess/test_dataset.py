@@ -42,6 +42,12 @@ def test_files_keep_their_keys_and_order(tmp_path):
     assert {part: by_key(data, part) for part in data.triples} == parts
 
 
+def test_files_go_by_their_header(tmp_path):
+    (file := tmp_path / "train.csv").write_text("head,tail,relation\nann,bo,likes\n")
+    for data in (KGDataset.from_folder(tmp_path), KGDataset.from_files(file)):
+        assert by_key(data, "train") == [["ann", "likes", "bo"]]
+
+
 @pytest.mark.parametrize(("name", "sizes"), [("codex-s", (2034, 42)), ("wn18rr", (40943, 11))])
 def test_public_data(data_dir, name, sizes):
     data = KGDataset.from_folder(data_dir / name)

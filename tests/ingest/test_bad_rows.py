@@ -63,11 +63,6 @@ def test_skipping_every_row_is_an_error(build, write):
         build(write("a,b,t\n1,2,x\n"), time="t", skip_bad_rows=True)
 
 
-def test_a_data_frame_index_is_not_taken_for_the_sources(build, write):
-    with pytest.raises(InputError, match="to the column 'src'. Name their ends"):
-        build(write(",src,dst\n0,5,6\n1,6,7\n"))
-
-
 @pytest.mark.parametrize(
     ("options", "message"),
     [
