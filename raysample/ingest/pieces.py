@@ -76,6 +76,14 @@ class TextFile:
 
         found = {name: column(positions[name]) for name in columns}
         rows = Rows(f"{self.file}, line", records.lines, found, skip_bad, is_text=True)
+        if (header := self.layout.header) and any(map(str.isalpha, "".join(header))):
+            repeats = np.ones(len(sizes), np.bool_)
+            for at, name in enumerate(header):
+                if name and repeats.any():
+                    values = found[self.names[at]] if self.names[at] in found else column(at)
+                    spellings = pa.array([name, "\ufeff" + name, f'\ufeff"{name}"'])
+                    repeats &= np.asarray(pc.is_in(values, spellings))
+            rows.reject(repeats, "the row repeats the header, as where files were joined")
         if (sizes > width).any():
             extra = pc.binary_join(pc.list_slice(records.fields, width), "")
             rows.reject(

@@ -25,3 +25,15 @@ def role_of(name: str) -> str | None:
 
 def count_titles(words: list[str]) -> int:
     return sum(bool(_TITLE.fullmatch(word)) for word in words)
+
+
+def name_ends(row: list[str]) -> bool:
+    """Whether it names a source and a destination, in more than a letter each."""
+    return {"src", "dst"} <= {role_of(field) for field in row if len(field) > 1}
+
+
+def are_titles(row: list[str]) -> bool:
+    """Whether a row is a header on its own evidence. Keys such as `user7` are none."""
+    words = [field for field in row if field]
+    is_plain = not any(word[-1].isdigit() for word in words)
+    return is_plain and (name_ends(words) or count_titles(words) == len(words) > 1)

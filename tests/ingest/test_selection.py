@@ -75,6 +75,7 @@ def test_a_named_index_among_edges(build, tmp_path):
     ("header", "row"),
     [
         ("head,tail,relation", "{h},{t},{r}"),
+        ("h,t,r", "{h},{t},{r}"),
         ("source,target,type", "{h},{t},{r}"),
         (",predicate,object,subject", "0,{r},{t},{h}"),
         ("head,relation,tail,source", "{h},{r},{t},web"),

@@ -53,7 +53,12 @@ def test_spellings_give_the_same_store(text, build, write, chunked):
 DOUBTFUL = {
     "title": ("My edges\n\n" + PLAIN, "line 1.*title, pass --skip-lines 2", {"skip_lines": 2}),
     "padded title": ("Edges,,\n" + PLAIN, "line 1.*--skip-lines 1", {"skip_lines": 1}),
-    "wide title": ("Edges,by me,today\n" + PLAIN, "lines 1 and 2", {"skip_lines": 1}),
+    "wide title": ("Edges,by me,today\n" + PLAIN, "line 2.*lines 1", {"skip_lines": 1}),
+    "title above other names": (
+        "Edges,by me,today\n" + PLAIN.replace("src,dst", "a,b"),
+        "lines 1 and 2",
+        {"skip_lines": 1},
+    ),
     "day first": (
         dated("02/01/2024", "14/03/2024", "25/12/2024"),
         "line 2.*day or its month first.*'02/01/2024'",
@@ -89,6 +94,10 @@ def test_gzip_and_a_cut_off_one(build, write):
         ("ann,bob\nbob,cy\n", ("ann", "bob")),
         ("user1,item2\nuser3,item4\n", ("user1", "item2")),
         ("who,whom\n1,2\n", (1, 2)),
+        ("source,target\npython,java\nopen,source\n", ("python", "java")),
+        ("n1,n2\nn2,n3\n", ("n1", "n2")),
+        ("555 1234,555 9876\n", ("555 1234", "555 9876")),
+        ("Ann B Lee\t5\nBo\t6\n", ("Ann B Lee", "5")),
         ("ann,1\nbob,2\n", ("ann", "1")),
     ],
 )
@@ -101,6 +110,59 @@ def test_words_that_may_be_a_header_are_not_guessed(build, write):
     with pytest.raises(InputError, match="'ann,bob' may be column names or a row"):
         build(file)
     assert [len(build(file, header=header).pairs()) for header in (True, False)] == [1, 2]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("user1,user2\nuser5,user7\nuser7,user9\n", "may be column names"),
+        ("node1,node2\nnode1,node7\n", "may be column names"),
+        ("gene1,gene2\ngene5,gene7\n", "may be column names"),
+        ("user,item\nann,item\n", "may be column names"),
+        ("who,whom\nann,bo\nwho,whom\n", "may be column names"),
+        ("0,1\nann,bo\nbo,cy\n", "may be column names"),
+        ("Exported,2024-01-31\nwho,whom\nann,bo\n", "may be column names"),
+        ("Exported,2024-01-31\nsource,target\nann,bo\n", "line 2.*--skip-lines 1"),
+        ("0 1 2 3 4\n1 2 3 4 0\n", "edge_index.*transposed"),
+    ],
+)
+def test_a_doubtful_first_row_is_no_edge_unless_the_user_says_so(text, message, build, write):
+    with pytest.raises(InputError, match=message):
+        build(write(text))
+    assert len(build(write(text), header=False).pairs()) == text.count("\n")
+
+
+@pytest.mark.parametrize("mark", ["", "\ufeff"])
+def test_the_header_of_a_joined_file_is_no_edge(mark, build, write, chunked):
+    file = write(f"{mark}source,target\nsource,bo\n{mark}source,target\nbo,cy\n")
+    with pytest.raises(InputError, match="line 3: the row repeats the header"):
+        build(file)
+    assert build(file, skip_bad_rows=True).pairs() == [("source", "bo"), ("bo", "cy")]
+
+
+def test_another_header_in_a_folder_is_no_edge(build, write, tmp_path):
+    write("src,dst\nann,bo\n", "edges/a.csv")
+    write("cy,di\nbo,cy\n", "edges/b.csv")
+    assert len(build(tmp_path / "edges").pairs()) == 3
+    write("source,target\nbo,cy\n", "edges/c.csv")
+    with pytest.raises(InputError, match="c.csv' has no column 'src': it has 'source'"):
+        build(tmp_path / "edges")
+
+
+@pytest.mark.parametrize(
+    ("row", "delimiter"),
+    [
+        ("{} {} {{'weight': 3, 'c': 1}}", "space"),
+        ("{} {} 0,5", "space"),
+        ("{},{},a;b", ","),
+        ("{} {}\t100", "space"),
+    ],
+)
+def test_a_second_delimiter_is_not_guessed(row, delimiter, build, write):
+    file = write("".join(row.format(*pair) + "\n" for pair in PAIRS))
+    with pytest.raises(InputError, match=f"line 1.*two ways. Pass --delimiter '?{delimiter}"):
+        build(file)
+    assert build(file, delimiter=delimiter).pairs() == PAIRS
 
 
 def test_keys_and_names_stay_text(build, write, chunked):
