@@ -1,6 +1,7 @@
 """The parts of an input that one task reads: a text file, some row groups, rows in memory."""
 
 import contextlib
+import lzma
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -42,7 +43,13 @@ def reading(file: Location) -> Iterator[None]:
     """Name the file in the errors of the libraries that read it."""
     try:
         yield
-    except (OSError, pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
+    except (
+        OSError,
+        EOFError,
+        lzma.LZMAError,
+        pa.ArrowInvalid,
+        pa.ArrowNotImplementedError,
+    ) as error:
         raise InputError(f"'{file}' cannot be read: {error}") from None
 
 

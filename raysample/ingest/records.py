@@ -1,9 +1,11 @@
 """Delimited text as lists of fields, with the number of each one's line."""
 
+import codecs
 import contextlib
 import csv
 import io
 import itertools
+import lzma
 from collections.abc import Generator, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TextIO
@@ -18,6 +20,7 @@ from raysample.store.location import Location
 
 BLANKS = " "  # as a delimiter: any run of spaces and tabs
 MAX_LINE = 1 << 24  # characters
+_CODECS = {"gz": "gzip", "bz2": "bz2", "zst": "zstd", "lz4": "lz4"}
 _BLOCK = 1 << 23
 _QUOTED_BLOCK = 1 << 18  # fields held as Python objects at a time
 
@@ -36,11 +39,24 @@ class Records(NamedTuple):
 
 
 @contextlib.contextmanager
+def open_bytes(file: Location) -> Iterator[Any]:
+    """The file's content, decompressed if its name says so."""
+    suffix = file.name.lower().rpartition(".")[2]
+    with file.filesystem.open_input_stream(file.path, _CODECS.get(suffix)) as stream:
+        if suffix == "xz":  # which Arrow lacks
+            with lzma.open(stream) as content:
+                yield content
+        else:
+            yield stream
+
+
+@contextlib.contextmanager
 def open_text(file: Location, encoding: str) -> Iterator[TextIO]:
-    """The file's text, decompressed if its name says so, with every line ending in LF."""
+    """The file's text, without a UTF-8 byte-order mark, and with every line ending in LF."""
     try:
-        with file.filesystem.open_input_stream(file.path) as stream:
-            yield io.TextIOWrapper(stream, encoding)
+        is_utf8 = codecs.lookup(encoding).name == "utf-8"
+        with open_bytes(file) as stream:
+            yield io.TextIOWrapper(stream, "utf-8-sig" if is_utf8 else encoding)
     except UnicodeError as error:
         raise InputError(
             f"'{file}' is not {encoding.removesuffix('-sig')} text ({error}). Name its encoding, "

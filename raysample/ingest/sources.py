@@ -15,7 +15,7 @@ from pyarrow import fs
 from raysample.ingest import pieces
 from raysample.ingest.layout import Layout, find_layout
 from raysample.ingest.pieces import InMemory, Piece, RowGroups, TextFile, reading, unique_names
-from raysample.ingest.records import BLANKS, Dialect, open_text, read_line
+from raysample.ingest.records import BLANKS, Dialect, open_bytes, open_text, read_line
 from raysample.ingest.rows import InputError
 from raysample.ingest.spec import TableSpec
 from raysample.store.location import Location
@@ -71,7 +71,7 @@ def open_source(
     index: list[str] = []
     for file, _ in files:
         with reading(file):
-            with file.filesystem.open_input_stream(file.path) as stream:
+            with open_bytes(file) as stream:
                 start = stream.read(32).removeprefix(b"\xef\xbb\xbf")
             for magic, kind in _OTHER_FORMATS.items():
                 if start.startswith(magic):

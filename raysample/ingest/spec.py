@@ -156,7 +156,7 @@ def split_files(folder: Location) -> SplitFiles:
     """The `train`, `valid` and `test` files of a knowledge graph."""
     names, found = sorted(child.base_name for child in folder.children()), {}
     for split, spellings in SPLITS.items():
-        pattern = rf"({spellings})(\.(txt|tsv|csv|parquet))?(\.(gz|bz2|zst))?"
+        pattern = rf"({spellings})(\.(txt|tsv|csv|parquet))?(\.(gz|bz2|zst|xz))?"
         matches = [name for name in names if re.fullmatch(pattern, name, re.IGNORECASE)]
         if len(matches) > 1 or (split == "train" and not matches):
             raise InputError(

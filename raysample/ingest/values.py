@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from raysample.ingest.dates import DAY_OR_MONTH_FIRST, parse_dates
+from raysample.ingest.dates import AMBIGUOUS_ZONE, DAY_OR_MONTH_FIRST, parse_dates
 from raysample.ingest.rows import InputError, Rows
 from raysample.ingest.spec import SPLITS
 from raysample.kernels.jit import Array
@@ -198,10 +198,13 @@ def _times_in_text(rows: Rows, name: str, text: pa.Array, time_format: str | Non
             return pc.if_else(rows.good, text, None).cast(pa.int64())
         return floats
     dates = parse_dates(text, time_format)
+    if dates.null_count:
+        problem = f"the time {name!r} has a zone with several meanings; write it as in +01:00"
+        rows.reject(matches(text, AMBIGUOUS_ZONE) & np.asarray(dates.is_null()), problem, text)
     if time_format:
         rows.reject(dates.is_null(), f"the time {name!r} does not fit {time_format!r}", text)
     elif dates.null_count:
-        advice = "pass --time-format, such as '%d/%m/%Y' or '%m/%d/%Y'"
+        advice = "pass --time-format, such as '%d/%m/%Y', '%m/%d/%Y' or '%d.%m.%y'"
         problem = f"the time {name!r} may have its day or its month first; {advice}"
         rows.reject(matches(text, DAY_OR_MONTH_FIRST) & np.asarray(dates.is_null()), problem, text)
         problem = f"the time {name!r} is not a number or a date such as 2024-01-31; {advice}"

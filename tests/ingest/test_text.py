@@ -1,6 +1,7 @@
 """Text files as people save them give the same store, or a message that names the cause."""
 
 import gzip
+import lzma
 
 import numpy as np
 import pytest
@@ -37,6 +38,10 @@ SAME = {
     "year first": dated("2024/01/02", "2024/3/14", "2024/12/25"),
     "dots": dated("02.01.2024", "14.03.2024", "25.12.2024"),
     "month names": dated("2 Jan 2024", "March 14, 2024", "25-Dec-2024"),
+    "half days": dated("2024-01-02 12:00:00 AM", "2024/03/14 12:00 am", "25 Dec 2024 12:00 AM"),
+    "offsets": dated(
+        "2024-01-02 02:00:00 +0200", "2024-03-13 19:00 -05:00", "2024-12-25 00:00:00 UTC"
+    ),
     "zones": dated("2024-01-02T01:00:00+01:00", "2024-03-14T00:00:00Z", "2024-12-25 00:00"),
 }
 
@@ -64,6 +69,11 @@ DOUBTFUL = {
         "line 2.*day or its month first.*'02/01/2024'",
         {"time_format": "%d/%m/%Y"},
     ),
+    "short year": (
+        dated("02-Jan-24", "14-Mar-24", "25-Dec-24"),
+        "line 2.*pass --time-format.*%y",
+        {"time_format": "%d-%b-%y"},
+    ),
     "utf-16": (PLAIN.encode("utf-16"), "--encoding utf-16", {"encoding": "utf-16"}),
     "row commented out": (
         PLAIN + "#5,6,2024-01-01\n",
@@ -81,10 +91,28 @@ def test_doubt_names_its_cause_and_the_remedy_works(text, message, remedy, build
     assert (stored.pairs(), stored.edge("time").tolist()) == (PAIRS, DAYS.tolist())
 
 
-def test_gzip_and_a_cut_off_one(build, write):
-    assert build(write(gzip.compress(PLAIN.encode()), "e.csv.gz")).pairs() == PAIRS
-    with pytest.raises(InputError, match="e.csv.gz' cannot be read"):
-        build(write(gzip.compress(PLAIN.encode())[:-12], "e.csv.gz"))
+@pytest.mark.parametrize("time_format", [None, "%Y-%m-%d %H:%M:%S %Z"])
+def test_a_zone_with_several_meanings_is_refused(time_format, build, write):
+    file = write(dated("2024-01-31 10:00:00 UTC", "2024-07-31 10:00:00 BST"))
+    with pytest.raises(InputError, match="line 3.*zone with several meanings.*BST"):
+        build(file, time=3, time_format=time_format)
+
+
+def test_a_spelling_that_the_sample_lacks_is_read(build, write):
+    days = ["02.01.2024", "January 2, 2024"] + ["02.01.2024"] * 200
+    stored = build(write("".join(f"1;2;{day}\n" for day in days)), time=3)
+    assert set(stored.edge("time")) == {DAYS[0]}
+
+
+def test_naming_utf8_keeps_no_byte_order_mark(build, write):
+    assert build(write("\ufeff" + PLAIN), src="src", encoding="UTF8").pairs() == PAIRS
+
+
+@pytest.mark.parametrize(("name", "codec"), [("e.gz", gzip), ("e.CSV.GZ", gzip), ("e.xz", lzma)])
+def test_a_compressed_file_and_a_cut_off_one(name, codec, build, write):
+    assert build(write(codec.compress(PLAIN.encode()), name)).pairs() == PAIRS
+    with pytest.raises(InputError, match=f"{name}' cannot be read"):
+        build(write(codec.compress(PLAIN.encode())[:-12], name))
 
 
 @pytest.mark.parametrize(
