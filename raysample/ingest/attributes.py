@@ -11,7 +11,7 @@ from raysample.ingest.numbering import in_order
 from raysample.ingest.rows import InputError
 from raysample.ingest.spec import SPLITS
 from raysample.ingest.staging import Staged
-from raysample.ingest.values import is_string, target_numbers
+from raysample.ingest.values import is_string, target_classes, target_numbers
 from raysample.kernels.jit import Array
 from raysample.store import times
 from raysample.store.schema import Column, TimeKind
@@ -112,8 +112,9 @@ def _target_column(table: Staged, vocabularies: dict[str, pa.Array]) -> Column:
     if pa.string() in types:
         numbers = target_numbers(found := _sorted_values(table, "y"))
         if numbers is None:
-            vocabularies["y"] = found
-            labels = _limited(found, MAX_CATEGORIES, table, table.roles["y"][0])
+            [name] = table.roles["y"]
+            vocabularies["y"] = target_classes(found, name, table.title)
+            labels = _limited(vocabularies["y"], MAX_CATEGORIES, table, name)
             return Column("int64", labels=(labels,))
         types.add(numbers.type)
     return Column("float32" if pa.float32() in types else "int64")

@@ -32,6 +32,7 @@ class Chunk:
     loops: int  # rows with the same key at both ends
     num_read: int = 0  # with the bad rows
     x_names: tuple[str, ...] = ()
+    separators: frozenset[tuple[str, str]] = frozenset()  # (list column, a mark in its text)
 
     def read(self, names: Iterable[str] | None = None) -> dict[str, pa.Array]:
         wanted = [self.schema.get_field_index(name) for name in names or self.schema.names]
@@ -113,12 +114,16 @@ class Reader:
         for rows in piece.read(list(dict.fromkeys(own.values())), self.skip_bad):
             rows.columns = {name: rows.columns[own_name] for name, own_name in own.items()}
             x, x_names = self._features(rows, lengths)
+            lists = self.roles.get("lists", ())
+            marks = frozenset((n, m) for n in lists for m in values.separators(rows.columns[n]))
             rows.columns = dict(self._typed(rows, lengths)) | x
             keys = [
                 n for n in rows.columns if n.split("/")[0] in ("key", "src", "dst", "references")
             ]
             chunk = save(rows, self.scratch, keys)
-            found.append(replace(chunk, num_read=len(rows.numbers), x_names=x_names))
+            found.append(
+                replace(chunk, num_read=len(rows.numbers), x_names=x_names, separators=marks)
+            )
         return found
 
     def _features(

@@ -34,7 +34,7 @@ class TableSpec(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     x: ColumnRefs = []
     categories: ColumnRefs = []
     lists: ColumnRefs = []
-    list_separator: str = "|"
+    list_separator: str | None = None
     time_format: str | None = None
 
     delimiter: str | None = None
@@ -95,7 +95,7 @@ class GraphSpec(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 def check(spec: GraphSpec) -> None:
     """Refuse tables that do not fit together."""
     for own in [*spec.nodes.values(), *spec.edges]:
-        if own.skip_lines < 0 or not own.list_separator:
+        if own.skip_lines < 0 or own.list_separator == "":
             raise InputError("'skip_lines' must not be negative, nor 'list_separator' empty")
     if not spec.edges and not any(table.references for table in spec.nodes.values()):
         raise InputError("The graph has no edges: it needs [[edges]], or nodes with 'references'")

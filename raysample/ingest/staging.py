@@ -131,6 +131,13 @@ class Staging:
                 f"'{given.npy.file}' has {given.npy.count:,} rows, but there are {num_read:,} nodes"
             )
         table.check_has_rows()
+        marks = {mark for chunk in chunks for mark in chunk.separators}
+        for name, mark in sorted(marks) if given.spec.list_separator is None else ():
+            if (name, "|") not in marks:
+                raise InputError(
+                    f"The lists {name!r} in '{table.title}' have {mark!r} and no '|'. Pass "
+                    f"--list-separator {mark!r}, or --list-separator '|' if each is a single item."
+                )
         return table
 
     def _screen(self, table: Staged, lookups: list[Lookup]) -> None:

@@ -1,19 +1,28 @@
 """A column's values as keys, numbers, times or labels. Those that are none reject their row."""
 
+import ast
 import contextlib
+import json
+import re
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from raysample.ingest.dates import AMBIGUOUS_ZONE, DAY_OR_MONTH_FIRST, parse_dates
-from raysample.ingest.rows import InputError, Rows
+from raysample.ingest.rows import InputError, Rows, shown
 from raysample.ingest.spec import SPLITS
 from raysample.kernels.jit import Array
 
 NUMBER = r"^[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?$"
 _INTEGER = r"^(0|-?[1-9][0-9]{0,18})$"
-_NO_NUMBER = pa.array(["", "na", "n/a", "nan", "null", "none"])
+_NO_NUMBER = pa.array(["", "na", "n/a", "#n/a", "nan", "null", "none"])
+_STYLED_NUMBER = r"^[-+]?[$€£]? ?-?(\d+|\d{1,3}([., ']\d{3})+)([.,]\d+)? ?[%$€£]?$"
+_STAND_IN = r"(?i)^([-?.]|[-+]?inf|#[a-z/0]+[!?])$"  # for a number, such as Excel's #DIV/0!
+_ITEM = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|-?\d+(?:\.\d+)?"""
+_PRINTED_LIST = (
+    rf"^\[\s*(?:(?:{_ITEM})(?:[,\s]+(?:{_ITEM}))*)?\s*\]$"  # by Python, NumPy or as JSON
+)
 _NO_SPLIT = "|none|null|na|n/a|unlabell?ed|unused"
 _INT64 = np.iinfo(np.int64)
 
@@ -216,11 +225,35 @@ def categories(rows: Rows, name: str) -> pa.Array:
     return _cast(rows, name, rows.columns[name], pa.string(), "single values")
 
 
-def lists(rows: Rows, name: str, separator: str) -> pa.Array:
+def separators(values: pa.Array) -> set[str]:
+    """The marks in a column that may separate list items."""
+    if not is_string(values):
+        return set()
+    text = values.filter(~matches(values, _PRINTED_LIST))
+    return {mark for mark in "|,;" if pc.match_substring(text, mark).true_count}
+
+
+def _split(text: pa.Array, separator: str) -> pa.Array:
+    found = pc.split_pattern(text, separator)
+    if not (is_printed := matches(text, _PRINTED_LIST)).any():
+        return found
+    printed = pc.if_else(is_printed, text, None).dictionary_encode()
+    items = [list(map(_unquoted, re.findall(_ITEM, own))) for own in printed.dictionary.to_pylist()]
+    return pc.if_else(is_printed, pa.array(items, found.type).take(printed.indices), found)
+
+
+def _unquoted(item: str) -> str:
+    if "\\" in item:
+        with contextlib.suppress(ValueError, SyntaxError):
+            return str(json.loads(item) if item[0] == '"' else ast.literal_eval(item))
+    return item[1:-1] if item[0] in "'\"" else item
+
+
+def lists(rows: Rows, name: str, separator: str | None) -> pa.Array:
     """list<string>, with null for an empty item."""
     values = rows.columns[name]
     if not _is_list(values):
-        values = pc.split_pattern(categories(rows, name), separator)
+        values = _split(categories(rows, name), separator or "|")
     sizes = np.asarray(pc.list_value_length(values).fill_null(0))
     items = pc.utf8_trim_whitespace(_cast(rows, name, values.flatten(), pa.string(), "words"))
     offsets = np.concatenate([[0], np.cumsum(sizes)]).astype(np.int32)
@@ -247,6 +280,23 @@ def target_numbers(text: pa.Array) -> pa.Array | None:
             return text.cast(pa.int64())
         return text.cast(pa.float32())
     return None
+
+
+def target_classes(words: pa.Array, name: str, title: str) -> pa.Array:
+    """The classes among distinct targets that are not all numbers."""
+    text = _without_gaps(words)
+    if matches(text, "(?i)^(true|false)$").sum() == len(text) - text.null_count:
+        return words.filter(text.is_valid())
+    text = text.drop_null()
+    is_plain = matches(text, NUMBER)
+    is_number = is_plain | matches(text, _STYLED_NUMBER)
+    if is_number.any() and (is_number | matches(text, _STAND_IN)).all():
+        raise InputError(
+            f"The targets {name!r} in '{title}' look like numbers, but "
+            f"{shown(text.filter(~is_plain)[0].as_py())} is not one such as 1234.5. Write them so, "
+            "with an empty field where there is none, or as words if they are classes."
+        )
+    return words
 
 
 def splits(rows: Rows, name: str) -> pa.Array:

@@ -1,6 +1,7 @@
 """Columns as features, targets, masks, times and weights."""
 
 import datetime
+import re
 
 import numpy as np
 import pyarrow as pa
@@ -38,6 +39,9 @@ def test_features(x, build, write, chunked):
         ("3,,0", np.array([3, -1, 0]), ()),
         ("3,n/a,0.5", np.array([3, NAN, 0.5], np.float32), ()),
         ("dog,,cat", np.array([1, -1, 0]), (("cat", "dog"),)),
+        ("TRUE,NA,FALSE", np.array([1, -1, 0]), (("FALSE", "TRUE"),)),
+        ("1,#N/A,0", np.array([1, -1, 0]), ()),
+        ("1.1.1,2,5+", np.array([0, 1, 2]), (("1.1.1", "2", "5+"),)),
     ],
 )
 def test_targets(given, expected, labels, build, write, chunked):
@@ -45,6 +49,37 @@ def test_targets(given, expected, labels, build, write, chunked):
     stored = build(EDGES, nodes=write(text, "nodes.csv"), y="y")
     np.testing.assert_array_equal(stored.node("y"), expected, strict=True)
     assert stored.schema.node_type(None).columns["y"].labels == labels
+
+
+@pytest.mark.parametrize("odd", ["1,5", "15%", "$1,200.50", "?"])
+def test_numbers_in_another_style_are_no_classes(odd, build, write, chunked):
+    with pytest.raises(InputError, match=f"'y'.*look like numbers, but '{re.escape(odd)}'"):
+        build(EDGES, nodes=write(f"id;y\n0;3\n1;{odd}\n2;NA\n", "nodes.csv"), y="y")
+
+
+@pytest.mark.parametrize(
+    ("both", "one", "separator"),
+    [
+        ("['a', 'b, c']", "['a']", None),
+        ("['a' 'b, c']", "['a']", None),
+        ('["a","b\\u002c c"]', '["a"]', None),
+        ("a|b, c", "a", None),
+        ("a; b, c", "a", ";"),
+    ],
+)
+def test_spellings_of_lists(both, one, separator, build, chunked):
+    nodes = pa.table({"id": [0, 1, 2, 3], "g": [both, one, "[]", None]})
+    stored = build(EDGES, nodes=nodes, lists="g", list_separator=separator)
+    assert stored.schema.node_type(None).columns["x"].names == ("g=a", "g=b, c")
+    assert stored.node("x").tolist() == [[1, 1], [1, 0], [0, 0], [0, 0]]
+
+
+def test_commas_in_lists_need_a_separator(build, chunked):
+    nodes = pa.table({"id": [0, 1, 2], "g": ["a", "b", "a, b"]})
+    with pytest.raises(InputError, match="'g'.*--list-separator ','"):
+        build(EDGES, nodes=nodes, lists="g")
+    shapes = [build(EDGES, nodes=nodes, lists="g", list_separator=s).node("x").shape for s in ",|"]
+    assert shapes == [(3, 2), (3, 3)]
 
 
 def test_list_columns(build, chunked):
