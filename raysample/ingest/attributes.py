@@ -110,12 +110,14 @@ def _target_column(table: Staged, vocabularies: dict[str, pa.Array]) -> Column:
             raise InputError(f"The targets in '{table.title}' differ in their length")
         return Column("float32", (types.pop().list_size,))
     if pa.string() in types:
+        remarks = list(table.remarks)
         numbers = target_numbers(found := _sorted_values(table, "y"))
         if numbers is None:
             [name] = table.roles["y"]
             vocabularies["y"] = target_classes(found, name, table.title)
             labels = _limited(vocabularies["y"], MAX_CATEGORIES, table, name)
             return Column("int64", labels=(labels,))
+        table.remarks = remarks  # those on the spelling of words do not hold for numbers
         types.add(numbers.type)
     return Column("float32" if pa.float32() in types else "int64")
 

@@ -49,6 +49,7 @@ def test_targets(given, expected, labels, build, write, chunked):
     stored = build(EDGES, nodes=write(text, "nodes.csv"), y="y")
     np.testing.assert_array_equal(stored.node("y"), expected, strict=True)
     assert stored.schema.node_type(None).columns["y"].labels == labels
+    assert labels or not any("words among" in text for text in stored.remarks())
 
 
 @pytest.mark.parametrize("odd", ["1,5", "15%", "$1,200.50", "?"])
