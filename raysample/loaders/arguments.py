@@ -79,6 +79,17 @@ def check_stored_attrs(graph: Graph, time_attr: Any, weight_attr: str | None) ->
         )
 
 
+def check_reverses_have_times(schema: Schema, fanouts: Mapping[str, tuple[int, ...]]) -> None:
+    """What has no time is always visible, so such a reverse would show every future event."""
+    if bare := {t.id for t in schema.edge_types if not t.own_time and any(fanouts[t.id])}:
+        for timed in (t for t in schema.edge_types if t.own_time):
+            for reverse in (t for t in schema.reverses(timed.key) if t.id in bare):
+                raise ValueError(
+                    f"The edges of {timed.key} have times, but their reverses in {reverse.key} "
+                    "have none, and would show the future. Give them the same times."
+                )
+
+
 def check_added_edges(augmentation: Augmentation, by_time_or_weight: bool) -> None:
     if by_time_or_weight and augmentation.has("add_edge"):
         raise ValueError(

@@ -85,7 +85,7 @@ class NeighborSampler(BaseSampler):
         self.seed, self._calls = checked_seed(seed), 0
         self.rankings: dict[Any, Candidates] = {}
         self._last: tuple[Any, Options] | None = None
-        self.options(self.is_temporal and not self.graph.augmentation.has("add_edge"))
+        self._checked(self.is_temporal and not self.graph.augmentation.has("add_edge"))
 
     @property
     def num_neighbors(self) -> Any:
@@ -121,7 +121,10 @@ class NeighborSampler(BaseSampler):
             self.weight_attr,
         )  # fmt: skip
         if self._last is None or self._last[0] != state:
-            self._last = state, changed(self._checked(temporal), alone=alone)
+            options = changed(self._checked(temporal), alone=alone)
+            if temporal:
+                arguments.check_reverses_have_times(self.graph.schema, options.fanouts)
+            self._last = state, options
         return self._last[1]
 
     def _checked(self, temporal: bool) -> Options:

@@ -1,5 +1,6 @@
 """Choosing edges by a mask or a time range: as labels, or as the only ones that a view shows."""
 
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,24 +29,20 @@ def has_times(schema: Schema, edge_type: EdgeType) -> bool:
     return edge_type.timed or schema.ends(edge_type.key)[1].timed
 
 
-def _complete_at(partition: Partition, edge_type: EdgeType) -> Array:
-    """A stored time covers the edge and its source, which is all that sampling needs."""
-    dst = partition.schema.ends(edge_type.key)[1]
-    if not dst.timed:
-        return partition.arrays[f"{edge_type.id}/time"]
-    degrees = np.diff(partition.arrays[f"{edge_type.id}/colptr"])
-    time, stored = (
-        np.repeat(partition.arrays[f"{dst.id}/time"], degrees),
-        partition.get(edge_type, "time"),
-    )
-    return time if stored is None else np.maximum(time, stored, out=time)
+def _times(partition: Partition, edge_type: EdgeType) -> list[Array]:
+    """Each edge's own time and its ends', as far as they have any, in no fixed order."""
+    found = [partition.get(edge_type, name) for name in ("time", "earliest")]
+    if (dst := partition.schema.ends(edge_type.key)[1]).timed:
+        degrees = np.diff(partition.arrays[f"{edge_type.id}/colptr"])
+        found.append(np.repeat(partition.arrays[f"{dst.id}/time"], degrees))
+    return [own for own in found if own is not None]
 
 
 def _chosen(partition: Partition, edge_type: EdgeType, choice: Choice) -> Array:
     if choice is None:
         return ~partition.hidden(edge_type)
     if isinstance(choice, TimeRange):
-        time = _complete_at(partition, edge_type)
+        time = reduce(np.maximum, _times(partition, edge_type))
         return (time > choice.after) & (time <= choice.latest)
     ids = partition.arrays[f"{edge_type.id}/edges"][:, 1]
     return (choice[ids >> 3] >> (ids & 7).astype(np.uint8) & 1).view(np.bool_)
@@ -89,14 +86,14 @@ def list_edges(partitions: Partitions, edge_type: EdgeType, choice: Choice) -> l
 
 def _codes(
     partition: Partition, edge_type: EdgeType, ends: Array, by_time: bool, keep: Any
-) -> list[Array]:
-    """What tells edges of one column apart: the other end, with each time that may be their own."""
+) -> Array:
+    """What tells edges of one column apart: the other end and, `by_time`, their own time. That is
+    not stored apart, but its sum with both ends' times is the same in either direction."""
     ends = ends.astype(np.int64)
     if not by_time:
-        return [ends]
-    both = (partition.get(edge_type, name) for name in ("time", "earliest"))
-    mixed = random.fold_each(ends, ends)
-    return [random.fold_each(mixed, time[keep].copy()) for time in both if time is not None]
+        return ends
+    total = reduce(np.add, (own[keep] for own in _times(partition, edge_type)))
+    return random.fold_each(random.fold_each(ends, ends), total.copy())
 
 
 def _held_out(
@@ -105,8 +102,7 @@ def _held_out(
     """The destination and code that the reverse of each edge that is not chosen would have."""
     keep = ~_chosen(local.only, edge_type, choice)
     edges = local.only.edge_list(edge_type, keep)
-    codes = _codes(local.only, edge_type, edges["dst"], by_time, keep)
-    return np.tile(edges["src"], len(codes)), np.concatenate(codes)
+    return edges["src"], _codes(local.only, edge_type, edges["dst"], by_time, keep)
 
 
 def _hidden_bits(
@@ -122,8 +118,8 @@ def _hidden_bits(
         ptr, places = sort_by_column(dst, dst, partition.parts, len(colptr) - 1, colptr.dtype)
         listed = codes[places[:, 1]]
         csc.sort_columns(ptr, places, listed)
-        for own in _codes(partition, edge_type, edges[:, 0], by_time, slice(None)):
-            pairs.mark_listed(colptr, own, ptr, listed, hidden)
+        own = _codes(partition, edge_type, edges[:, 0], by_time, slice(None))
+        pairs.mark_listed(colptr, own, ptr, listed, hidden)
     return np.packbits(hidden, bitorder="little")
 
 

@@ -208,3 +208,13 @@ def test_a_time_range_goes_by_the_later_end(timed, tmp_path):
         assert batch[RATES].input_id.equal(expected.nonzero().ravel())
         assert batch[RATES].edge_label_time.equal(later[expected])
         assert graph.view(span).to_pyg()[RATES].e_id.equal(batch[RATES].input_id)
+
+
+def test_a_reverse_type_without_times_is_not_sampled_by_time(tmp_path):
+    data = typed_graph()
+    del data[RATED].edge_time
+    graph = open_graph(stored(data, tmp_path, time_attr="edge_time"))
+    with pytest.raises(ValueError, match="rev_rates.* would show the future"):
+        LinkNeighborLoader(graph, [2], RATES)
+    assert next(iter(LinkNeighborLoader(graph, [2], (RATES, data[RATES].edge_index))))
+    assert next(iter(LinkNeighborLoader(graph, {RATES: [2], RATED: [0], FOLLOWS: [2]}, RATES)))
