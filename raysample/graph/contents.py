@@ -128,13 +128,19 @@ def _node_count(key: str, store: Any, edges: dict[Any, Any]) -> int | None:
     if store:
         count: int | None = store.num_nodes
         return count
+    sizes = (
+        own["adj_t"].size(axis)
+        for k, own in edges.items()
+        for axis, end in zip((1, 0), k[::2])
+        if end == key and "adj_t" in own
+    )
     named = (
         as_numbers(ids)
         for k, own in edges.items()
         for ids, end in zip(_ends(own), k[::2])
         if end == key
     )
-    return max((int(ids.max()) + 1 for ids in named if ids.size), default=0)
+    return max([0, *sizes, *(int(ids.max()) + 1 for ids in named if ids.size)])
 
 
 def structure(data: Any) -> tuple[Schema, dict[str, tuple[Array, Array]]]:

@@ -1,6 +1,7 @@
 """Adding an attribute to a store."""
 
 from collections.abc import Mapping
+from numbers import Number
 from typing import Any
 
 import numpy as np
@@ -47,8 +48,8 @@ def add_column(
         if keys is not None and isinstance(table, NodeType):
             order = _order(open_graph(path, filesystem=filesystem), table, keys)
             stored = stored[order] if isinstance(stored, np.ndarray) else stored.take(order)
-        elif is_dict:
-            raise TypeError("'values' is a dict, but edges have no keys")
+        elif is_dict or (keys is not None and _are_shuffled_ids(keys)):
+            raise TypeError("'values' is by key, but edges have no keys: pass an array in id order")
         sharing = [table] if schema.heterogeneous else [*schema.tables, schema.graph]
         if name in (schema.weight_attr, *(schema.times.attrs if schema.times else ())):
             raise ValueError(f"'name' is {name!r}, by which the store is sampled; rebuild it")
@@ -72,15 +73,24 @@ def add_column(
 
 
 def _keyed(values: Any) -> tuple[Any, Any]:
-    """The rows' node keys, if they have any, and the rows."""
+    """The rows' keys, if they have any, and the rows."""
     if isinstance(values, Mapping):
         rows = list(values.values())
-        return list(values), torch.stack(rows) if all(map(torch.is_tensor, rows)) else np.array(
-            rows
-        )
-    index = values.index if hasattr(values, "iloc") else None
-    is_keyed = index is not None and (index.name is not None or index.dtype.kind not in "iu")
-    return index.to_numpy() if index is not None and is_keyed else None, values
+        if all(map(torch.is_tensor, rows)):
+            return list(values), torch.stack(rows)
+        are_numbers = all(isinstance(row, Number | np.generic | np.ndarray) for row in rows)
+        return list(values), np.array(rows) if are_numbers else rows
+    if hasattr(values, "iloc") and (
+        values.index.name is not None or values.index.dtype.kind not in "iu"
+    ):
+        return values.index.to_numpy(), values
+    return None, values
+
+
+def _are_shuffled_ids(keys: Any) -> bool:
+    ids = np.arange(len(keys))
+    is_integer = np.asarray(keys).dtype.kind in "iu"
+    return is_integer and np.array_equal(np.sort(keys), ids) and not np.array_equal(keys, ids)
 
 
 def _order(graph: Graph, table: NodeType, keys: Any) -> Array:

@@ -135,5 +135,17 @@ def test_add_column_goes_by_the_keys_that_rows_have(tmp_path):
             raysample.add_column(path, "e", ranks.set_axis(keys))
     with pytest.raises(TypeError, match="one number type"):
         raysample.add_column(path, "e", pd.DataFrame({"rank": ranks, "old": ranks > 1}))
-    with pytest.raises(TypeError, match="have no keys"):
-        raysample.add_column(path, "e", {0: 1, 1: 2})
+    for values in {0: 1, 1: 2}, pd.Series({1: 2, 0: 1}).rename_axis("e_id"):
+        with pytest.raises(TypeError, match="have no keys"):
+            raysample.add_column(path, "e", values)
+    raysample.add_column(path, "tags", {"cy": ["x", "y"], "ann": [], "bo": None})
+    assert raysample.open_graph(path).column("tags") == [[], None, ["x", "y"]]
+
+
+@pytest.mark.parametrize("born", [[0, 0], [5, 0], [5, 9], [6, 1]])
+def test_a_view_hides_a_reverse_by_its_own_time_alone(born, tmp_path):
+    data = edges((0, 1), (1, 0), (0, 1), (1, 0), time=torch.tensor(born), num_nodes=2)
+    data.edge_time = torch.tensor([5, 5, 9, 9])
+    graph = raysample.open_graph(stored(data, tmp_path, time_attr=("time", "edge_time")))
+    assert graph.view(torch.tensor([True, True, True, False])).to_pyg().e_id.tolist() == [0, 1]
+    assert graph.view(torch.tensor([False, True, True, True])).to_pyg().e_id.tolist() == [2, 3]

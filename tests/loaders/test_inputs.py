@@ -137,6 +137,8 @@ def test_a_type_without_attributes_has_the_nodes_that_its_edges_name():
     (batch,) = NeighborLoader(data, [2], "user", batch_size=2)
     assert batch["tag"].n_id.tolist() == [6, 3] and not len(batch["unused"].n_id)
     assert len(NeighborLoader(data, [2], "tag")) == 7
+    data["word", "in", "user"].adj_t = torch.eye(2, 5).to_sparse_csr()
+    assert len(NeighborLoader(data, [2], "word")) == 5
     data["tag"].y = torch.ones(9)
     with pytest.raises(ValueError, match="set 'num_nodes'"):
         NeighborLoader(data, [2], "user")
