@@ -69,7 +69,8 @@ class Loader(DataLoader[Any]):
         self._graph, self._device = graph, Device.of(device, pin_memory)
         self._batching = batching.Batching(size, self.batch_size, shuffle, self.drop_last, sampler)
         self._fixed_seed = fixed = checked_seed(seed)
-        self.seed: int = draw_key(self.generator).item() if fixed is None else fixed
+        generator = self.generator or next(iter(self._batching.generators), None)
+        self.seed: int = draw_key(generator).item() if fixed is None else fixed
         self._progress, self._calls = Progress(), 0
         self._delivery = Delivery(self.num_workers or default_threads(), Stats())
         self._rows = RowSource(self._batching.typical_size, not self._epochs_differ)
@@ -80,10 +81,14 @@ class Loader(DataLoader[Any]):
         self._assemblers(self._attributes())
 
     def _hear_epochs(self) -> None:
-        """Lightning names each epoch to `sampler`, and after a restart only once it has a pass."""
-        if self._batching.sampler is None:
-            sampler = vars(self)["sampler"] = copy.copy(vars(self)["sampler"])
-            sampler.set_epoch = self._progress.aim
+        """Lightning names each epoch to the samplers, after a restart only once it has a pass."""
+        parts = vars(self)  # torch forbids setting them; they are only for others to look at
+        if self._batching.sampler is parts["sampler"]:
+            parts["batch_sampler"] = copy.copy(self.batch_sampler)
+            parts["batch_sampler"].sampler = batching.Told(self.sampler, self._progress.aim)
+        else:
+            parts["sampler"] = copy.copy(self.sampler)
+            parts["sampler"].set_epoch = self._progress.aim
 
     def _task(self) -> Task:
         raise NotImplementedError
@@ -134,14 +139,21 @@ class Loader(DataLoader[Any]):
         return len(self._batching)
 
     def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
+        plan, start, steps = self._begin()
+        return _Pass(self._epoch(plan, start, steps), len(steps))
+
+    def _begin(self) -> tuple[Plan, tuple[int, int], Array]:
         start = self._progress.begin()
         plan = self._plan(range(start[0], start[0] + 1))
-        return _Pass(self._epoch(plan, start), len(plan.schedule.steps(*start)))
+        return plan, start, plan.schedule.steps(*start)
 
-    def _epoch(self, plan: Plan, start: tuple[int, int]) -> Generator[Any, None, None]:
-        epoch, position = self._progress.begin() if self._progress.recalled else start
-        steps = plan.schedule.steps(epoch, position)
-        with closing(self._delivered(self._made(plan, (epoch, position), steps))) as batches:
+    def _epoch(
+        self, plan: Plan, start: tuple[int, int], steps: Array
+    ) -> Generator[Any, None, None]:
+        if self._progress.recalled:
+            plan, start, steps = self._begin()
+        epoch = start[0]
+        with closing(self._delivered(self._made(plan, start, steps))) as batches:
             for end in steps[:, END].tolist():
                 batch = [next(batches)]
                 self._progress.advance(epoch, end)
@@ -231,26 +243,34 @@ class Loader(DataLoader[Any]):
         """Say which epoch the next pass is."""
         self._progress.set_epoch(epoch)
 
-    def _identity(self) -> dict[str, str]:
-        named = self._batching.arguments() | self._arguments()
+    def _identity(self, in_mid_epoch: bool) -> dict[str, str]:
+        named = self._batching.arguments(in_mid_epoch) | self._arguments()
         return {"graph": self._graph.fingerprint} | {k: digest(*v) for k, v in named.items()}
 
     def state_dict(self) -> dict[str, Any]:
         """Where the loader is: plain values, the same on every rank."""
-        return self._progress.state(self.seed, self._identity())
+        return self._progress.state(self.seed, self._identity(self.position > 0))
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Make the next pass go on after the last batch that was delivered before `state_dict`."""
-        self.seed = self._progress.load(state, self._fixed_seed, self._identity())
+        is_dealt = isinstance(state, Mapping) and batching.DEALT in state.get("identity", ())
+        self.seed = self._progress.load(state, self._fixed_seed, self._identity(is_dealt))
 
     def stats(self) -> dict[str, Any]:
         """Totals so far: the trainer's wait, each stage's time, and attribute bytes by source."""
         return self._delivery.stats.report()
 
-    def shard(self, rank: int, ranks: int, seed: int, device: Any) -> Self:
+    def share_start(self) -> Progress:
+        """Where a new share starts: after the last one, unless this loader has moved since."""
+        return copy.copy(self._progress.successor or self._progress)
+
+    def shard(self, rank: int, ranks: int, seed: int, device: Any, start: Progress) -> Self:
         """A copy that delivers one rank's share. `train.prepare_loader` calls this."""
         share = copy.copy(self)
+        vars(share._progress).update(vars(start))  # in place, since the samplers point to it
+        self._progress.successor = share._progress
         share._batching, share.seed = replace(self._batching, rank=rank, ranks=ranks), seed
+        share._fixed_seed = None if self._fixed_seed is None else seed
         share._device = Device.of(device, self._device.pin_memory) if device else self._device
         return share
 

@@ -1,7 +1,7 @@
 """A `DataLoader`'s arguments as a schedule."""
 
 import random as python_random
-from collections.abc import Sized
+from collections.abc import Callable, Iterator, Sized
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,6 +21,7 @@ _WITHOUT_EFFECT = (
     "persistent_workers", "pin_memory_device", "prefetch_factor", "timeout", "worker_init_fn",
 )  # fmt: skip
 _ORDERING = ("batch_size", "shuffle", "sampler", "batch_sampler", "drop_last", "generator")
+DEALT = "num_replicas of the DistributedSampler"
 
 
 def ordering(arguments: dict[str, Any], loader: str) -> dict[str, Any]:
@@ -33,6 +34,20 @@ def ordering(arguments: dict[str, Any], loader: str) -> dict[str, Any]:
     elif "batch_size" in arguments and "sampler" in kept:  # whose items are then whole batches
         kept["batch_sampler"] = kept.pop("sampler")
     return kept
+
+
+@dataclass(frozen=True)
+class Told:
+    """A user's sampler, but for who is told the epoch."""
+
+    sampler: Any
+    set_epoch: Callable[[int], None]
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.sampler)
+
+    def __len__(self) -> int:
+        return len(self.sampler)
 
 
 @dataclass(frozen=True)
@@ -49,6 +64,11 @@ class Batching:
     def _nested(self) -> tuple[Any, Any]:
         """The user's sampler, and the one inside a `BatchSampler`."""
         return self.sampler, getattr(self.sampler, "sampler", None)
+
+    @property
+    def generators(self) -> list[torch.Generator]:
+        found = (getattr(own, "generator", None) for own in self._nested)
+        return [own for own in found if isinstance(own, torch.Generator)]
 
     @property
     def _distributed(self) -> Any:
@@ -74,8 +94,10 @@ class Batching:
             share = random.make_key(seed, self._distributed.rank), 0, 1
         return Schedule(self.size, self.batch_size, self.shuffle, self.drop_last, *share, orders)
 
-    def arguments(self) -> dict[str, tuple[Any, ...]]:
+    def arguments(self, in_mid_epoch: bool) -> dict[str, tuple[Any, ...]]:
         named = {name: (getattr(self, name),) for name in ("batch_size", "shuffle", "drop_last")}
+        if in_mid_epoch and self._distributed is not None:  # whose positions count for one rank
+            named[DEALT] = (self._distributed.num_replicas,)
         return named | {"sampler": (type(self.sampler).__name__,)}
 
     def _listed_order(self, seed: int, epoch: int) -> Ragged:
@@ -83,11 +105,10 @@ class Batching:
         order is the same after a restart and on every rank."""
         key = random.make_key(seed, epoch, "sampler") % 2**32
         states = python_random.getstate(), np.random.get_state()
-        found = (getattr(own, "generator", None) for own in self._nested)
-        generators = {own: own.get_state() for own in found if isinstance(own, torch.Generator)}
+        generators = {own: own.get_state() for own in self.generators}
         try:
             for own in generators:
-                own.manual_seed(random.make_key(own.initial_seed(), epoch))
+                own.manual_seed(key)
             with torch.random.fork_rng(devices=[]):
                 torch.default_generator.manual_seed(key)
                 python_random.seed(key)

@@ -33,6 +33,10 @@ class Progress:
     begun: bool = False  # so the next pass is the next epoch
     delivered: bool = False  # by the pass that has begun
     recalled: bool = False  # that pass must begin again
+    successor: "Progress | None" = None  # a rank's share that went on from here
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"successor": None}
 
     def upcoming(self) -> tuple[int, int]:
         """The epoch and position at which the next pass starts."""
@@ -48,7 +52,7 @@ class Progress:
 
     def begin(self) -> tuple[int, int]:
         (self.epoch, self.position), self.begun = self.upcoming(), True
-        self.delivered = self.recalled = False
+        self.delivered, self.recalled, self.successor = False, False, None
         return self.epoch, self.position
 
     def advance(self, epoch: int, position: int) -> None:
@@ -61,6 +65,7 @@ class Progress:
 
     def set_epoch(self, epoch: int) -> None:
         """Naming the epoch that a loaded state is in keeps that state's position."""
+        self.successor = None
         if self.begun or checked_count(epoch, "epoch") != self.epoch:
             self.epoch, self.position, self.begun = checked_count(epoch, "epoch"), 0, False
 
@@ -116,4 +121,5 @@ class Progress:
             raise ValueError(f"The state cannot be resumed: it was saved with a different {names}")
         epoch, position = (checked_count(state[name], name) for name in ("epoch", "position"))
         self.epoch, self.position, self.begun = epoch, position, False
+        self.successor = None
         return int(state["seed"])

@@ -15,24 +15,25 @@ AnyLoader = TypeVar("AnyLoader", bound=Loader)
 def prepare_loader(loader: AnyLoader, device: Any = None) -> AnyLoader:
     """This rank's share of `loader`, on its device, under Ray Train or `torch.distributed`.
 
-    Every rank must call it. All use rank 0's seed, take the same number of steps, and between
-    them see each input once; where inputs run out, a batch is empty.
+    Every rank must call it. All use rank 0's seed and place, take the same number of steps, and
+    between them see each input once; where inputs run out, a batch is empty.
     """
     if not isinstance(loader, Loader):
         raise TypeError(f"'loader' must be one of raysample's loaders (got {type(loader)})")
     device = device or loader.device or _own_device()
     if not (dist.is_available() and dist.is_initialized()):
-        return loader.shard(0, 1, loader.seed, device)
-    states: list[Any] = [None] * dist.get_world_size()
-    dist.all_gather_object(states, loader.state_dict())
+        return loader.shard(0, 1, loader.seed, device, loader.share_start())
+    gathered: list[Any] = [None] * dist.get_world_size()
+    dist.all_gather_object(gathered, (loader.state_dict(), loader.share_start()))
+    states, starts = zip(*gathered)
     for rank, state in enumerate(states):
         first = states[0]["identity"]
-        if differing := [name for name in first if state["identity"].get(name) != first[name]]:
+        if differing := [n for n in first if state["identity"].get(n, first[n]) != first[n]]:
             raise ValueError(
                 f"Ranks 0 and {rank} made their loaders with a different {differing}. Give every "
                 "rank all inputs: prepare_loader deals them out."
             )
-    return loader.shard(dist.get_rank(), len(states), states[0]["seed"], device)
+    return loader.shard(dist.get_rank(), len(states), states[0]["seed"], device, starts[0])
 
 
 def _own_device() -> torch.device | None:

@@ -6,9 +6,10 @@ import pytest
 import torch
 from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.callbacks import ModelCheckpoint
-from torch.utils.data import RandomSampler
+from torch.utils.data import DistributedSampler, RandomSampler
 
 from raysample import NeighborLoader, open_graph
+from raysample.train import prepare_loader
 from tests.graphs import edges, plain_graph, same, stored, typed_graph
 from tests.loaders.kinds import KINDS, STORED
 
@@ -61,7 +62,8 @@ def shares(size, ranks, state=None, **options):
     loader = NeighborLoader(edges(num_nodes=size), [1], shuffle=True, seed=0, **options)
     if state:
         loader.load_state_dict(state)
-    return [loader.shard(rank, ranks, 0, None) for rank in range(ranks)]
+    start = loader.share_start()
+    return [loader.shard(rank, ranks, 0, None, start) for rank in range(ranks)]
 
 
 @pytest.mark.parametrize(
@@ -107,11 +109,19 @@ class Recorder(LightningModule):
     [({"every_n_train_steps": 1}, 6), ({"every_n_train_steps": 1}, 8), ({"every_n_epochs": 1}, 8)],
     ids=["in mid-epoch", "at an epoch's last step", "after an epoch"],
 )
-def test_lightning_resumes_exactly(when, step, tmp_path):
+@pytest.mark.parametrize(
+    "order",
+    [
+        lambda: {"shuffle": True},
+        lambda: {"sampler": RandomSampler(range(200))},
+        lambda: {"sampler": DistributedSampler(range(200), 1, 0)},  # as it does for several devices
+    ],
+)
+def test_lightning_resumes_exactly(order, when, step, tmp_path):
     def fit(**resumed):
         saver = ModelCheckpoint(tmp_path, "{step}", save_top_k=-1, **when)
         quiet = dict.fromkeys(("logger", "enable_progress_bar", "enable_model_summary"), False)
-        loader = NeighborLoader(plain_graph(), [2], batch_size=50, shuffle=True, seed=0)
+        loader = NeighborLoader(plain_graph(), [2], batch_size=50, seed=0, **order())
         trainer = Trainer(accelerator="cpu", max_epochs=4, callbacks=[saver], **quiet)
         trainer.fit(model := Recorder(), copy.copy(loader), **resumed)
         return model.seen
@@ -130,3 +140,29 @@ def test_a_sampler_with_its_own_generator_resumes():
     assert not next(batches).input_id.equal(first[0].input_id)
     resumed.load_state_dict(loader.state_dict())
     assert same(resumed, batches)
+
+
+def test_a_distributed_sampler_changes_its_ranks_only_between_epochs():
+    def make(ranks):
+        return NeighborLoader(
+            plain_graph(), [2], sampler=DistributedSampler(range(8), ranks, 0), seed=0
+        )
+
+    next(batches := iter(loader := make(2)))
+    with pytest.raises(ValueError, match="different 'num_replicas"):
+        make(1).load_state_dict(state := loader.state_dict())
+    del state["identity"]["num_replicas of the DistributedSampler"]  # as 0.1.0 saved it
+    (resumed := make(2)).load_state_dict(state)
+    assert same(resumed, batches)
+    (alone := make(1)).load_state_dict(loader.state_dict())
+    assert len(list(alone)) == 8
+
+
+def test_each_share_goes_on_after_the_last():
+    loader, twin = (
+        NeighborLoader(plain_graph(), [2], batch_size=50, shuffle=True, seed=0) for _ in "ab"
+    )
+    assert all(same(prepare_loader(loader), twin) for _ in range(3))
+    for own in loader, twin:
+        own.set_epoch(0)
+    assert same(prepare_loader(loader), twin)

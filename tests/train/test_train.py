@@ -18,9 +18,13 @@ torch.manual_seed(rank)
 for size in (1, 33):
     loader = raysample.NeighborLoader(edges(num_nodes=size), [1], batch_size=8, shuffle=True)
     both = [None, None]
+    if rank == 0:
+        next(iter(loader))  # a look at a batch, which puts this rank an epoch ahead
     own = raysample.train.prepare_loader(loader)
     dist.all_gather_object(both, [batch.input_id.tolist() for batch in own])
     assert len(both[0]) == len(both[1]) and sorted(sum(both[0] + both[1], [])) == list(range(size))
+seeded = raysample.NeighborLoader(edges(num_nodes=2), [1], seed=rank)
+(own := raysample.train.prepare_loader(seeded)).load_state_dict(own.state_dict())
 try:
     raysample.train.prepare_loader(raysample.NeighborLoader(edges(num_nodes=2), [1], [rank]))
 except ValueError as error:
