@@ -1,6 +1,5 @@
 """A column's values as keys, numbers, times or labels. Those that are none reject their row."""
 
-import ast
 import contextlib
 import json
 import re
@@ -244,8 +243,10 @@ def _split(text: pa.Array, separator: str) -> pa.Array:
 
 def _unquoted(item: str) -> str:
     if "\\" in item:
-        with contextlib.suppress(ValueError, SyntaxError):
-            return str(json.loads(item) if item[0] == '"' else ast.literal_eval(item))
+        with contextlib.suppress(ValueError):
+            if item[0] == '"':
+                return str(json.loads(item))
+            return item[1:-1].encode("latin-1", "backslashreplace").decode("unicode_escape")
     return item[1:-1] if item[0] in "'\"" else item
 
 
