@@ -60,7 +60,8 @@ def select(spec: TableSpec, source: Source) -> Roles:
             roles = {role: roles[role] for role in _SINGLE + _SEVERAL if role in roles}
         [src], [dst] = roles["src"], roles["dst"]
         is_backward = "dst" in missing and not is_triples and _SOURCE.fullmatch(dst)
-        if src == dst or is_backward:
+        measures = {*roles.get("time", ()), *roles.get("weight", ())}
+        if src == dst or is_backward or any(roles[end][0] in measures for end in missing):
             raise InputError(
                 f"The edges in '{title}' would lead from the column {src!r} to the column "
                 f"{dst!r}. Name their ends with --src and --dst."

@@ -88,3 +88,8 @@ def test_triples_go_by_their_header(header, row, build, write, tmp_path):
     stored = build(triples=tmp_path / "kg")
     assert stored.pairs() == [("ann", "bo"), ("bo", "cy")]
     assert stored.schema.edge_type(None).columns["edge_type"].labels == (("knows", "likes"),)
+
+
+def test_a_time_does_not_stand_in_for_a_missing_end(build, write):
+    with pytest.raises(InputError, match="from the column 'dst' to the column 'time'"):
+        build(write("dst,time\n5,6\n"), time="time")
