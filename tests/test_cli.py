@@ -129,6 +129,7 @@ def test_damaged_stores(store):
 def stopped_at(arguments, pattern, how):
     """Send a signal once a file that matches is there."""
     old = set(Path("g").glob(pattern))
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
     with subprocess.Popen([*COMMAND, *arguments], stderr=subprocess.PIPE) as process:
         while not set(Path("g").glob(pattern)) - old:
             assert process.poll() is None
