@@ -110,10 +110,8 @@ class DataAssembler:
         carried = {key for key in block if key in stored and key[1] not in _SAMPLED}
         if self.padding:  # which reads anew what the rows carry, with zeros for the padding
             block = {key: own for key, own in block.items() if key not in carried}
-            if (labels := block.get((SEEDS, "edge_label"))) and (
-                form := self.layout.columns.get("edge_label")
-            ):
-                block[SEEDS, "edge_label"] = labels.with_shape(form.shape)
+            if form := self.layout.columns.get("edge_label"):
+                block[SEEDS, "edge_label"] = block[SEEDS, "edge_label"].with_shape(form.shape)
             block = self.padding.apply(block)
             carried = set()
         return Prepared(block, self.payload.attributes.fetch(block, carried))

@@ -78,9 +78,8 @@ def _check_order(edge_index: Tensor, edges: list[int], src: list[int], dst: list
     holds = (col[1:] >= col[:-1]).all()
     for hop, (start, stop) in enumerate(pairwise([0, *accumulate(edges)]), 1):
         if start < stop:
-            holds &= (row[start:stop].max() < sum(src[: hop + 1])) & (
-                col[stop - 1] < sum(dst[:hop])
-            )
+            holds &= row[start:stop].max() < sum(src[: hop + 1])
+            holds &= col[stop - 1] < sum(dst[:hop])
     if not holds.is_cpu or torch.compiler.is_compiling():
         torch._assert_async(holds, _REORDERED)  # to read it would wait for the device
     elif not holds:

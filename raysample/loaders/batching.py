@@ -38,10 +38,15 @@ def ordering(arguments: dict[str, Any], loader: str) -> dict[str, Any]:
 
 @dataclass(frozen=True)
 class Told:
-    """A user's sampler, but for who is told the epoch."""
+    """A user's sampler, whose epoch the loader is told too."""
 
     sampler: Any
-    set_epoch: Callable[[int], None]
+    tell: Callable[[int], None]
+
+    def set_epoch(self, epoch: int) -> None:
+        self.tell(epoch)
+        if hasattr(self.sampler, "set_epoch"):
+            self.sampler.set_epoch(epoch)
 
     def __iter__(self) -> Iterator[Any]:
         return iter(self.sampler)

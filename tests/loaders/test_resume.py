@@ -158,6 +158,13 @@ def test_a_distributed_sampler_changes_its_ranks_only_between_epochs():
     assert len(list(alone)) == 8
 
 
+def test_an_epoch_named_through_the_batch_sampler_reaches_the_users():
+    sampler = DistributedSampler(range(8), 1, 0)
+    loader = NeighborLoader(plain_graph(), [2], sampler=sampler)
+    loader.batch_sampler.sampler.set_epoch(3)
+    assert sampler.epoch == loader.state_dict()["epoch"] == 3
+
+
 def test_each_share_goes_on_after_the_last():
     loader, twin = (
         NeighborLoader(plain_graph(), [2], batch_size=50, shuffle=True, seed=0) for _ in "ab"
