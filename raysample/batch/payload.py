@@ -87,6 +87,8 @@ class Payload:
             return rows
         kept = np.ones(rows.movedim(foreign.axis, 0).shape, np.bool_)
         lookup.erase(table, slice(None), kept)
+        if (columns := lookup.kept(table, kept.shape[1:])) is not None:
+            kept &= columns.reshape(kept.shape[1:])
         erased = torch.from_numpy(~kept).movedim(0, foreign.axis)
         return rows.masked_fill(erased.to(rows.device), 0)
 

@@ -106,11 +106,3 @@ def erase_values(key: int, ids: Array, limit: int, rows: Array) -> None:
         own, row = fold(key, ids[i]), rows[i]
         for j in range(len(row)):
             row[j] *= not is_drawn(own, j, limit)
-
-
-@kernel
-def erase_columns(keep: Array, rows: Array) -> None:
-    for i in range(len(rows)):
-        row = rows[i]
-        for j in range(len(row)):
-            row[j] *= keep[j]

@@ -35,29 +35,35 @@ def _gather_narrow(tables: Array, ids: Array, width: int, target: int) -> None:
 
 
 @kernel
-def gather(tables: Array, ids: Array, width: int, target: int) -> None:
-    """Copy the `width`-byte rows `ids` to the address `target`.
+def gather(tables: Array, ids: Array, width: int, keep: Array, target: int) -> None:
+    """Copy the `width`-byte rows `ids` to the address `target`, with only the bits of any `keep`.
 
+    `keep` is int64, and at least as wide as a row.
     `tables` holds the address of each partition's rows. Addresses spare a compilation per dtype.
     """
     # A width that the compiler knows makes the copy one instruction.
-    if width == 1:
+    if width == 1 and not len(keep):
         return _gather_narrow(tables, ids, 1, target)
-    if width == 4:
+    if width == 4 and not len(keep):
         return _gather_narrow(tables, ids, 4, target)
-    if width == 8:
+    if width == 8 and not len(keep):
         return _gather_narrow(tables, ids, 8, target)
     ahead = min(max(_BYTES_AHEAD // max(width, 1), 2), 2 * AHEAD)
     streaming = len(ids) * width >= _STREAM_FROM and target % LINE == 0 and width >= LINE
     # Rows end within a line. Its first `staged` bytes wait at `stage` for the next row's.
     room = np.empty(3 * LINE, np.uint8)
-    stage, staged = address(room) + LINE, 0
+    stage, staged, masked = address(room) + LINE, 0, np.empty(len(keep), np.int64)
     for i in range(len(ids)):
         if i + ahead < len(ids):
             start = _row_address(tables, ids[i + ahead], width)
             for line in range(start & -LINE, start + min(width, _ROW_START), LINE):
                 prefetch_far(line)
         source = _row_address(tables, ids[i], width)
+        if len(keep):
+            copy(address(masked), source, width)
+            for j in range(len(keep)):
+                masked[j] &= keep[j]
+            source = address(masked)
         if not streaming:
             copy(target + i * width, source, width)
             continue

@@ -47,6 +47,10 @@ class Lookup(NamedTuple):
         view = view if table.count else None
         return cls(view.origins(table.id, table.count, ids) if view else [ids], blank, view)
 
+    def kept(self, table: Table, shape: tuple[int, ...]) -> Array | None:
+        """Which values of any row the view keeps. A gather zeroes the others in passing."""
+        return self.view.kept_columns(table.id, math.prod(shape)) if self.view else None
+
     def erase(self, table: Table, own: slice, rows: Array) -> None:
         if self.view:
             self.view.erase(table.id, [ids[own] for ids in self.origins], rows)
@@ -129,7 +133,8 @@ def take(
                         np.ma.array(np.arange(ptr[-1] - ptr[0]), mask=lookup.blank[own])
                     )
             else:
-                values = shards.take(rows.ids[own], allocate)
+                kept = lookup.kept(table, table.columns[name].shape)
+                values = shards.take(rows.ids[own], allocate, kept)
                 if not table.count:
                     values = np.zeros((ptr[-1] - ptr[0], *values.shape[1:]), values.dtype)
                 lookup.erase(table, own, values)

@@ -101,7 +101,7 @@ class Augmentation:
         return holders
 
     def erase(self, table_id: str, origins: list[Array], rows: Array) -> None:
-        """Zero, in place, what the view takes from these rows of features."""
+        """Zero, in place, what the view takes from these features, but for whole columns."""
         flat = rows.reshape(len(rows), math.prod(rows.shape[1:])).view(f"i{min(rows.itemsize, 8)}")
         for step, ids in zip(reversed(self.steps), origins):
             key, limit = step.key_for(table_id), augment.threshold(step.amount)
@@ -109,6 +109,12 @@ class Augmentation:
                 flat[augment.are_drawn(key, ids, limit)] = 0
             elif step.name == "feat_dropout":
                 augment.erase_values(key, ids, limit, flat)
-            elif step.name == "random_mask":
-                masked = augment.are_drawn(key, np.arange(flat.shape[1]), limit)
-                augment.erase_columns((~masked).astype(flat.dtype), flat)
+
+    def kept_columns(self, table_id: str, count: int) -> Array | None:
+        """Which of a row's values no `random_mask` takes, if there is any."""
+        masked = [
+            augment.are_drawn(s.key_for(table_id), np.arange(count), augment.threshold(s.amount))
+            for s in self.steps
+            if s.name == "random_mask"
+        ]
+        return ~np.any(masked, 0) if masked else None

@@ -13,6 +13,7 @@ from raysample.kernels.jit import Array
 from raysample.store.partition import unpack_values
 
 Allocate = Callable[[tuple[int, ...], Any], Array]
+_ALL = np.empty(0, np.int64)
 
 
 class Wanted(NamedTuple):
@@ -36,12 +37,19 @@ class Shards:
         self._shape, self._dtype = like.shape[1:], like.dtype
         self._width = math.prod(self._shape) * like.itemsize
 
-    def take(self, ids: Array, allocate: Allocate = buffers.empty) -> Any:
-        """The rows, as an array or, for Python values, a list."""
+    def take(
+        self, ids: Array, allocate: Allocate = buffers.empty, kept: Array | None = None
+    ) -> Any:
+        """The rows, as an array or, for Python values, a list. `kept` says which of a row's values
+        are not to be zeroed."""
         if self._packed:
             return self.take_arrow(ids).to_pylist()
         out = allocate((len(ids), *self._shape), self._dtype)
-        gather(self._addresses, ids, self._width, out.ctypes.data)
+        keep = _ALL
+        if kept is not None:
+            keep = np.zeros(-(-self._width // 8), np.int64)
+            keep.view(np.int8)[: self._width] -= kept.repeat(out.itemsize)
+        gather(self._addresses, ids, self._width, keep, out.ctypes.data)
         return out
 
     def take_arrow(self, ids: Array) -> pa.Array:

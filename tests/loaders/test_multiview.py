@@ -161,3 +161,12 @@ def test_views_are_sampled_by_weight():
         assert len(weights := block.edata["edge_weight"]) > 100 and weights.all()
     with pytest.raises(ValueError, match="'add_edge' adds have no times or weights"):
         MultiViewLoader(plain_graph(), aug_types=["add_edge"], **options)
+
+
+@pytest.mark.parametrize("width", [1, 2, 3, 101])
+def test_masked_columns_are_zero_in_small_and_streamed_gathers(width):
+    data = Data(x=torch.rand(30_000, width) + 1, edge_index=torch.zeros(2, 0).long())
+    loader = MultiViewLoader(data, 30_000, aug_types=["random_mask"] * 8, seed=0)
+    found = torch.stack([blocks[0].srcdata["x"] for *_, blocks in next(iter(loader))])
+    kept = found[:, :1] != 0
+    assert found.equal(data.x * kept) and kept.any() and not kept.all()
