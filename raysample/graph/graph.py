@@ -131,7 +131,7 @@ class Graph:
         payload = self.payload().select(lambda t, own: (t.id, own) == (table.id, name))
         if payload.foreign:
             return payload.index(table, name, torch.from_numpy(ids))
-        block = {(table.id, id_field(table)): Ragged(ids, np.array([0, len(ids)]))}
+        block = {(table.id, id_field(table)): Ragged.of_row(ids)}
         values = payload.attributes.read(block)[table.id, name].values
         column = next(t.columns[name] for t in payload.attributes.tables if t.id == table.id)
         return values.tolist() if column.dtype == ARROW else as_tensor(values, column)

@@ -201,7 +201,7 @@ class Loader(DataLoader[Any]):
         chosen = batching.positions(index, self._batching.size, "index")
         self._calls, epoch = self._calls + 1, self._progress.epoch
         keys = np.array([random.make_key(self.seed, self._calls, self._batching.rank, "call")])
-        block = self._task().sample(keys, Ragged.of([chosen]), epoch, np.int64)
+        block = self._task().sample(keys, Ragged.of_row(chosen), epoch, np.int64)
         assembler = self._assemblers(self._payload())(epoch)
         batch = assembler.finish(assembler.assemble(assembler.prepare(block), 0, 1)[0])
         return self.transform(batch) if self.transform else batch

@@ -71,8 +71,8 @@ class SamplerLoader(Loader):
         if self.custom_cls is not None:
             payload = replace(payload, template=self.custom_cls().update(payload.template))
         padding = None if self.pad is None else self._padding(self.batch_size or 0)
-        names = {name for table in payload.schema.tables for name in payload.names(table)}
-        if padding and (taken := sorted(names & {"node_mask", "edge_mask"})):
+        names = (name for table in payload.schema.tables for name in payload.names(table))
+        if padding and (taken := sorted({"node_mask", "edge_mask"}.intersection(names))):
             raise ValueError(
                 f"'pad' sets {taken[0]!r}, which is also an attribute of the graph. Leave that "
                 "out with 'attrs'."

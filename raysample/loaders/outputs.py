@@ -93,4 +93,4 @@ def as_block(output: Any, schema: Schema, names: tuple[str, ...]) -> Block:
         key: v.ravel() if key[1].endswith("_index") or v.dtype == np.bool_ else v
         for key, v in found.items()
     }
-    return {key: Ragged(values, np.array([0, len(values)])) for key, values in flat.items()}
+    return {key: Ragged.of_row(values) for key, values in flat.items()}

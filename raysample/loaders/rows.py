@@ -29,7 +29,7 @@ class RowSource:
         """A typical mini-batch of `size` inputs, which tells the rows' columns and bytes."""
         if self._example is None or self._example[0] != task.options:
             chosen = np.linspace(0, size - 1, min(self._batch_size, size)).astype(np.int64)
-            inputs, dtype = Ragged.of([chosen]), task.partitions.schema.index_dtype
+            inputs, dtype = Ragged.of_row(chosen), task.partitions.schema.index_dtype
             self._example = task.options, task.sample(np.zeros(1, np.int64), inputs, 0, dtype)
         return self._example[1]
 

@@ -52,6 +52,6 @@ def number(counts: Array, ends: Array, known: Ragged, ids: Ragged, grow: bool = 
 
 def distinct(ids: Array, count: int) -> tuple[Array, Array]:
     """The distinct ids in order of appearance, and the position of each id among them."""
-    positions = Ragged(ids.copy(), np.array([0, len(ids)]))
+    positions = Ragged.of_row(ids.copy())
     nothing = Ragged(positions.values[:0], np.zeros(2, np.int64))
     return number(np.array([count]), _ONE_TYPE, nothing, positions).values, positions.values

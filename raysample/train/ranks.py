@@ -8,6 +8,7 @@ import torch
 import torch.distributed as dist
 
 from raysample.loaders.base import Loader
+from raysample.loaders.batching import DEALT
 
 AnyLoader = TypeVar("AnyLoader", bound=Loader)
 
@@ -26,9 +27,10 @@ def prepare_loader(loader: AnyLoader, device: Any = None) -> AnyLoader:
     gathered: list[Any] = [None] * dist.get_world_size()
     dist.all_gather_object(gathered, (loader.state_dict(), loader.share_start()))
     states, starts = zip(*gathered)
+    # Only a rank that is in mid-epoch records DEALT.
+    first = {name: own for name, own in states[0]["identity"].items() if name != DEALT}
     for rank, state in enumerate(states):
-        first = states[0]["identity"]
-        if differing := [n for n in first if state["identity"].get(n, first[n]) != first[n]]:
+        if differing := [name for name in first if state["identity"].get(name) != first[name]]:
             raise ValueError(
                 f"Ranks 0 and {rank} made their loaders with a different {differing}. Give every "
                 "rank all inputs: prepare_loader deals them out."
