@@ -14,9 +14,10 @@ from tests.bess.samplers import sampler
 from tests.loaders.kinds import KINDS
 
 graph = raysample.serve_graph(sys.argv[1], local_reads=False)
-for make in KINDS:
-    list(make(graph))
-list(sampler().iter_batches())
+loaders, steps = [make(graph) for make in KINDS], sampler()  # held: a dropped one may end workers
+for loader in loaders:
+    list(loader)
+list(steps.iter_batches())
 
 def maps(process, library):
     try:
