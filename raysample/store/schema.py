@@ -54,6 +54,7 @@ class EdgeType(Table, frozen=True, kw_only=True):
     weighted: bool = False
     mirrors: tuple[str, ...] = ()  # ids of the types that hold exactly these edges, reversed
     max_degree: int = 0
+    added_mirrors: int = 0  # the last so many edges are those that an undirected build added
 
 
 class Times(Struct, frozen=True):
@@ -61,6 +62,7 @@ class Times(Struct, frozen=True):
     kind: TimeKind
     first: int = 0  # as keys: see `times.to_keys`
     last: int = 0
+    float_dtype: str = "float64"  # the narrowest type of float in which any of them was given
 
 
 class Remark(Struct, frozen=True):
