@@ -138,7 +138,7 @@ class DataAssembler:
 
     def _for_trainer(self, block: Block) -> list[Fields]:
         """The ids with which `finish` indexes, which stay on the host."""
-        ids = {id_ for id_, _ in self.payload.foreign}
+        ids = {id_ for id_, _ in (*self.payload.foreign, *self.payload.watch)}
         ids |= {t.id for t in self.payload.schema.tables if self.payload.adjacency}
         if not ids:
             return [{}] * num_batches(block)
@@ -147,7 +147,7 @@ class DataAssembler:
 
     def fields(self, assembled: tuple[Fields, Fields]) -> Fields:
         """Add what only the trainer's thread may index, under its autograd mode and stream."""
-        (fields, ids), payload, target = assembled, self.payload, self.device.target
+        (fields, ids), payload, target = assembled, self.payload.as_of_now(), self.device.target
         self.device.receive(fields.values())
         if payload.foreign:
             tables: dict[str, Table] = {table.id: table for table in payload.schema.tables}

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 from torch_geometric.typing import SparseTensor
 
+from raysample.batch.watch import Watch
 from raysample.sampling.attributes import Attributes, Lookup
 from raysample.store.schema import Schema, Table
 
@@ -41,6 +42,12 @@ class Payload:
     adjacency: dict[str, Any] = field(default_factory=dict)  # the `adj_t` of types that have one
     # Where `edge_index` is, if not on the CPU or if it stands beside an `adj_t`.
     edge_devices: dict[str, torch.device] = field(default_factory=dict)
+    watch: Watch = field(default_factory=Watch)  # the user's own memory among `attributes`
+
+    def as_of_now(self) -> "Payload":
+        """What has changed since the payload was made becomes foreign, to be read afresh."""
+        changed = {key: Foreign(one.values) for key, one in self.watch.items() if one.has_changed()}
+        return replace(self, foreign=self.foreign | changed) if changed else self
 
     def select(self, keep: Callable[[Table, str], bool]) -> "Payload":
         """With only some of the attributes that have rows."""
@@ -50,7 +57,9 @@ class Payload:
             for t in tables.values()
         )
         foreign = {key: own for key, own in self.foreign.items() if keep(tables[key[0]], key[1])}
-        return replace(self, attributes=replace(self.attributes, tables=kept), foreign=foreign)
+        watch = Watch({key: one for key, one in self.watch.items() if keep(tables[key[0]], key[1])})
+        attributes = replace(self.attributes, tables=kept)
+        return replace(self, attributes=attributes, foreign=foreign, watch=watch)
 
     def names(self, table: Table) -> list[str]:
         own = next(t for t in self.attributes.tables if t.id == table.id)

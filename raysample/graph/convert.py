@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from msgspec.structs import replace
 
-from raysample.batch.tensors import as_numbers
+from raysample.batch.tensors import as_numbers, dtype_name
 from raysample.graph import contents
 from raysample.kernels import book
 from raysample.kernels.jit import Array
@@ -15,7 +15,7 @@ from raysample.sampling.prefetch import default_threads
 from raysample.store import times
 from raysample.store.checks import checked_weights
 from raysample.store.edges import EdgeList, build_columns
-from raysample.store.schema import Schema, Times
+from raysample.store.schema import Schema, Times, narrowest_float
 from raysample.store.tally import Tally, tally_node_times
 
 
@@ -48,7 +48,9 @@ class Topology:
             stamps = {t.id: own for name in names for t, own in _times(schema, found, name)}
             kind = times.common_kind(stamps.values(), names[0])
             keys = {id_: times.to_keys(own, kind, names[0]) for id_, own in stamps.items()}
-            schema = replace(schema, times=Times(names, kind))
+            schema = replace(
+                schema, times=Times(names, kind, float_dtype=_float_type(found, names))
+            )
         for edge_type in schema.edge_types if weight_attr else ():
             rows, constants = found[edge_type.id]
             if weight_attr in rows or weight_attr in constants:
@@ -105,6 +107,11 @@ class Topology:
                 arrays |= columns
                 tallies.append(tally)
             yield arrays, tallies
+
+
+def _float_type(found: dict[str, contents.Attributes], names: tuple[str, ...]) -> str:
+    given = (rows[name] for rows, _ in found.values() for name in names if name in rows)
+    return narrowest_float(dtype_name(getattr(contents.whole(t), "dtype", None)) for t in given)
 
 
 def _share(whole: Array | None, ids: Array | None) -> Any:

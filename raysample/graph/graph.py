@@ -14,6 +14,7 @@ from torch_geometric.data.storage import N_KEYS
 from raysample.batch.payload import Foreign, Payload
 from raysample.batch.tensors import as_numbers, as_tensor
 from raysample.graph import choices, contents
+from raysample.graph.reverses import Place, Reverses
 from raysample.kernels.jit import Array
 from raysample.kernels.ragged import Ragged
 from raysample.sampling import splits
@@ -32,6 +33,8 @@ class Graph:
     def __init__(self, partitions: Partitions) -> None:
         self.partitions, self.augmentation = partitions, Augmentation()
         self.resident: dict[Any, Foreign] = {}  # attributes that loaders keep on a device
+        self.facts: dict[Any, Any] = {}  # what took a pass to learn, shared with all views
+        self.split_types: frozenset[str] = frozenset()  # ids of the types that views have split
         self._splits: tuple[str, ...] = ()  # a digest for each `view`
         self._template: Any = None
 
@@ -94,9 +97,35 @@ class Graph:
             specs = [(schema.edge_type(None), edges)]
         chosen = {t.id: choices.edge_choice(self, t, spec, "edges") for t, spec in specs}
         view = copy.copy(self)
-        view.partitions = splits.restrict(self.partitions, chosen)
+        echoes = [echo for edge_type, _ in specs for echo in self._echoes(edge_type)]
+        view.partitions = splits.restrict(self.partitions, chosen, echoes)
+        view.split_types = self.split_types.union(chosen)
         view._splits = (*self._splits, digest(*chosen, *chosen.values()))
         return view
+
+    def _echoes(self, edge_type: EdgeType) -> list[splits.Echo]:
+        """Where else a view must hide the edges of this type that it leaves out."""
+        reverses, echoes = self.reverses(), []
+        for place in reverses.places(edge_type, reverses.direct(edge_type)):
+            if place == Place(edge_type, False):
+                continue
+            by_time = edge_type.own_time and place.edge_type.own_time
+            if by_time:
+                names = self.time_name(edge_type), self.time_name(place.edge_type)
+                by_time = reverses.keeps_time(edge_type, place, names)
+            by_relation = reverses.keeps_relation(edge_type, place)
+            echoes.append(splits.Echo(edge_type, *place, by_time, by_relation))
+        return echoes
+
+    def reverses(self) -> Reverses:
+        """Tells which of the graph's edges are the reverse of which."""
+        return Reverses(self.partitions, lambda *rows: as_numbers(self.rows(*rows)), self.facts)
+
+    def time_name(self, edge_type: EdgeType) -> str:
+        """The attribute with the times of a type that has its own."""
+        assert self.schema.times is not None
+        names = self.payload().names(edge_type)
+        return next(name for name in reversed(self.schema.times.attrs) if name in names)
 
     def augmented(self, augmentation: Augmentation) -> Self:
         view = copy.copy(self)
@@ -121,9 +150,17 @@ class Graph:
         if not having:
             known = sorted({own for table in tables for own in payload.names(table)})
             raise ValueError(f"There is no attribute {name!r}; the attributes are {known}")
-        if ids is not None and (ids := as_numbers(ids)).dtype == np.bool_:
+        if ids is None:
+            return self.rows(having[0], name)
+        if choices.is_mask(ids, having[0], "ids"):
             ids = np.flatnonzero(choices.checked_mask(self, having[0], ids, "ids"))
-        return self.rows(having[0], name, None if ids is None else _ids(ids, having[0]))
+        return self.rows(having[0], name, _ids(as_numbers(ids), having[0]))
+
+    @property
+    def x(self) -> Tensor:
+        """All nodes' features, which a PyG model's `inference(loader)` asks for by this name."""
+        features: Tensor = self.column("x")
+        return features
 
     def rows(self, table: NodeType | EdgeType, name: str, ids: Array | None = None) -> Any:
         """`column` for a known attribute and checked ids."""

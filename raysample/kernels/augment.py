@@ -100,6 +100,16 @@ def are_drawn(key: int, numbers: Array, limit: int) -> Array:
 
 
 @kernel
+def drawn_edges(edges: Array, limit: int) -> Array:
+    """The positions of the (source, id) pairs whose ids are drawn, without an array over all."""
+    positions = []
+    for i in range(len(edges)):
+        if is_drawn(0, edges[i, 1], limit):
+            positions.append(i)
+    return np.array(positions, np.int64)
+
+
+@kernel
 def erase_values(key: int, ids: Array, limit: int, rows: Array) -> None:
     """Zero single values of the nodes' rows, which are viewed as integers."""
     for i in range(len(ids)):

@@ -105,7 +105,8 @@ def _visible(
         )
     if low == high:
         return kept
-    source = load(record, banned)
+    # Negative entries stand for single edges, as `~id`; the others for all edges from a source.
+    source = ~load(record + banned.itemsize, banned) if banned[low] < 0 else load(record, banned)
     while high - low > 1:
         middle = (low + high) >> 1
         low, high = (middle, high) if banned[middle] <= source else (low, middle)

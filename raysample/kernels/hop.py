@@ -97,7 +97,7 @@ def draw_edges(
                 picks = np.empty(2 * most, np.int64)
             if longest > len(taken):
                 taken = np.zeros(2 * longest, np.bool_)
-            own_keys, is_last, way = keys[start:stop], last and is_timed, 0
+            own_keys, is_last, way = keys[start:stop], last and types[t, IS_TIMED] != 0, 0
             if filters is not None:
                 way = filters.ways[t]
                 if way:

@@ -70,6 +70,22 @@ def are_linked(table: Array, spans: Array, rules: Array, sources: Array, linked:
 
 
 @kernel
+def edges_between(table: Array, spans: Array, sources: Array, found: Array) -> int:
+    """Count the edges from `sources[i]` in each span. As far as `found` has room, write to it
+    `i` and the id of each."""
+    stride, count = 2 * sources.itemsize, 0
+    for i in range(len(spans)):
+        edges = table[spans[i, PART], EDGES]
+        for edge in range(spans[i, START], spans[i, STOP]):
+            if load(edges + edge * stride, sources) == sources[i]:
+                if count < len(found):
+                    found[count, 0] = i
+                    found[count, 1] = load(edges + edge * stride + sources.itemsize, sources)
+                count += 1
+    return count
+
+
+@kernel
 def mark_listed(colptr: Array, keys: Array, listed_ptr: Array, listed: Array, marks: Array) -> None:
     """Mark each edge whose key is among those listed, in order, for its column."""
     for column in range(len(colptr) - 1):

@@ -1,6 +1,6 @@
 """PyG's and our sampling arguments, checked and turned into the hop loop's options."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -8,9 +8,11 @@ from torch_geometric.sampler import NumNeighbors
 
 from raysample.graph.convert import time_attrs
 from raysample.graph.graph import Graph
+from raysample.graph.reverses import Place
 from raysample.sampling.augmentation import Augmentation
+from raysample.sampling.options import Options
 from raysample.store.checks import checked_count
-from raysample.store.schema import Schema
+from raysample.store.schema import EdgeType, Schema
 
 _MOST_HOPS = 1000
 _MOST_WITH_REPLACEMENT = 1 << 24
@@ -79,15 +81,22 @@ def check_stored_attrs(graph: Graph, time_attr: Any, weight_attr: str | None) ->
         )
 
 
-def check_reverses_have_times(schema: Schema, fanouts: Mapping[str, tuple[int, ...]]) -> None:
+def check_reverses_have_times(options: Options, timed: EdgeType, places: Iterable[Place]) -> None:
     """What has no time is always visible, so such a reverse would show every future event."""
-    if bare := {t.id for t in schema.edge_types if not t.own_time and any(fanouts[t.id])}:
-        for timed in (t for t in schema.edge_types if t.own_time):
-            for reverse in (t for t in schema.reverses(timed.key) if t.id in bare):
-                raise ValueError(
-                    f"The edges of {timed.key} have times, but their reverses in {reverse.key} "
-                    "have none, and would show the future. Give them the same times."
-                )
+    for other, _ in places:
+        if not other.own_time and options.reads(other.id):
+            raise ValueError(
+                f"The edges of {timed.key} have times, but their reverses in {other.key} have "
+                "none, and would show the future. Give them the same times or, if they hold at "
+                "all times, the earliest one."
+            )
+
+
+def check_all_reverses_have_times(graph: Graph, options: Options) -> None:
+    types, reverses = graph.schema.edge_types, graph.reverses()
+    untimed_ends = [{*t.key[::2]} for t in types if not t.own_time and options.reads(t.id)]
+    for timed in (t for t in types if t.own_time and {*t.key[::2]} in untimed_ends):
+        check_reverses_have_times(options, timed, reverses.places(timed, reverses.direct(timed)))
 
 
 def check_added_edges(augmentation: Augmentation, by_time_or_weight: bool) -> None:

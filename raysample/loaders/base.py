@@ -9,7 +9,8 @@ from functools import partial
 from typing import Any, Self
 
 import numpy as np
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, get_worker_info
+from torch_geometric.sampler import HeteroSamplerOutput, SamplerOutput
 
 from raysample.batch.assemble import Assembler
 from raysample.batch.device import Device, keep_on_device
@@ -35,11 +36,21 @@ from raysample.store.checks import checked_count
 # A short epoch's start-up is worth the memory for making its first batches during the last one.
 _SHORT_EPOCH_BYTES = 256 << 20
 
+_FIXED = frozenset({
+    "aug_types", "directed", "disjoint", "edge_label", "edge_label_index", "edge_label_time",
+    "exclude_supervision", "fanouts", "generator", "input_id", "input_nodes", "input_time",
+    "link_sampler", "n_layers", "neg_sampling", "neg_sampling_ratio", "neighbor_sampler",
+    "node_sampler", "num_neighbors", "pin_memory", "replace", "resample", "reverse_edge_type",
+    "shuffle", "subgraph_type", "temporal_strategy", "time_attr", "time_strict", "time_window",
+    "weight_attr",
+})  # fmt: skip
+
 
 class Loader(DataLoader[Any]):
     """A subclass says what to sample (`_task`) and what to make of it (`_assemblers`)."""
 
     _epochs_differ = False  # in more than their seeds' keys, so that a block holds only one
+    _is_made = False
 
     def __init__(
         self,
@@ -60,7 +71,7 @@ class Loader(DataLoader[Any]):
         sampler = ordering.get("batch_sampler", ordering.get("sampler"))
         shuffle = bool(ordering.pop("shuffle", False))
         ordering["shuffle"] = shuffle and (size > 0 or sampler is not None)  # torch refuses 0
-        super().__init__(range(size), **ordering)  # type: ignore[arg-type]
+        DataLoader.__init__(self, range(size), **ordering)  # type: ignore[arg-type]
         del self.collate_fn  # the method stands, and needs no cycle that would delay clean-up
         self.num_workers = checked_count(num_workers, "num_workers")
         if transform is not None and not callable(transform):
@@ -79,6 +90,28 @@ class Loader(DataLoader[Any]):
         self._hear_epochs()
         self._task()
         self._assemblers(self._attributes())
+        self.filter_per_worker, self._is_made = True, True
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        """An option that a script sets later has its effect, or is refused."""
+        if self._is_made and name == "num_workers":
+            self._delivery.threads = checked_count(value, name) or default_threads()
+        elif self._is_made and name == "seed":
+            self._fixed_seed = checked_count(value, name, -(2**63))
+        elif self._is_made and name == "data":
+            self._check_new_data(value)
+        elif self._is_made and name in _FIXED:
+            raise AttributeError(
+                f"A loader's '{name}' cannot be changed: make a new loader or, for how to sample, "
+                "set it on the loader's `node_sampler` or `link_sampler`"
+            )
+        super().__setattr__(name, value)
+
+    def _check_new_data(self, data: Any) -> None:
+        """As in PyG, another object may give the attributes, but the edges stay."""
+        graph = self._graph
+        if isinstance(data, Graph) or not (isinstance(graph, MemoryGraph) and graph.fits(data)):
+            raise AttributeError("A loader's 'data' cannot get other edges: make a new loader")
 
     def _hear_epochs(self) -> None:
         """Lightning names each epoch to the samplers, after a restart only once it has a pass."""
@@ -198,16 +231,31 @@ class Loader(DataLoader[Any]):
 
     def __call__(self, index: Any) -> Any:
         """The batch of these positions among the inputs. Each call draws anew."""
-        chosen = batching.positions(index, self._batching.size, "index")
-        self._calls, epoch = self._calls + 1, self._progress.epoch
-        keys = np.array([random.make_key(self.seed, self._calls, self._batching.rank, "call")])
-        block = self._task().sample(keys, Ragged.of_row(chosen), epoch, np.int64)
-        assembler = self._assemblers(self._payload())(epoch)
-        batch = assembler.finish(assembler.assemble(assembler.prepare(block), 0, 1)[0])
+        return self._transformed(self._batch_of(index))
+
+    def _transformed(self, batch: Any) -> Any:
         return self.transform(batch) if self.transform else batch
 
+    def _batch_of(self, index: Any) -> Any:
+        chosen = batching.positions(index, self._batching.size, "index")
+        self._calls, epoch = self._calls + 1, self._progress.epoch
+        key = random.make_key(self.seed, self._calls, self._batching.rank, "call")
+        if worker := get_worker_info():  # of a `ZipLoader`, whose copies of this loader start alike
+            key = random.make_key(key, worker.seed)
+        keys = np.array([key])
+        block = self._task().sample(keys, Ragged.of_row(chosen), epoch, np.int64)
+        assembler = self._assemblers(self._payload())(epoch)
+        return assembler.finish(assembler.assemble(assembler.prepare(block), 0, 1)[0])
+
     def collate_fn(self, index: Any) -> Any:
-        return self(index)
+        """`loader(index)`, as PyG's `ZipLoader` asks for it. That may leave `transform` for
+        `filter_fn`, which it calls in the main process."""
+        return self(index) if self.filter_per_worker else self._batch_of(index)
+
+    def filter_fn(self, batch: Any) -> Any:
+        if isinstance(batch, SamplerOutput | HeteroSamplerOutput):
+            raise TypeError("'filter_fn' takes only what this loader's 'collate_fn' returned")
+        return self._transformed(batch)
 
     def to_dataset(self, epochs: int | range | None = None, features: bool = False) -> Any:
         """A `ray.data.Dataset` with one Arrow row for each mini-batch.
@@ -254,7 +302,7 @@ class Loader(DataLoader[Any]):
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Make the next pass go on after the last batch that was delivered before `state_dict`."""
         is_dealt = isinstance(state, Mapping) and batching.DEALT in state.get("identity", ())
-        self.seed = self._progress.load(state, self._fixed_seed, self._identity(is_dealt))
+        vars(self)["seed"] = self._progress.load(state, self._fixed_seed, self._identity(is_dealt))
 
     def stats(self) -> dict[str, Any]:
         """Totals so far: the trainer's wait, each stage's time, and attribute bytes by source."""

@@ -31,9 +31,9 @@ def checked_input_ids(values: Any, count: int) -> Array | None:
     return None if values is None else values.astype(np.int64)
 
 
-def checked_times(values: Any, count: int, schema: Schema, name: str) -> tuple[Array, Array]:
+def checked_times(graph: Graph, values: Any, count: int, name: str) -> tuple[Array, Array]:
     """A time for each seed: to sample by, and in the dtype in which batches carry it."""
-    given, stamps = as_numbers(values), choices.seed_times(values, schema, name)
+    given, stamps = as_numbers(values), choices.seed_times(graph, values, name)
     if stamps.shape not in ((), (1,), (count,), (count, 1)):
         raise ValueError(f"'{name}' must hold one time, or {count} (got shape {stamps.shape})")
     stamps = np.broadcast_to(stamps.reshape(-1), count).copy()
@@ -68,18 +68,34 @@ def node_inputs(
     graph: Graph, node_type: NodeType, nodes: Any, time: Any, input_id: Any, time_attr: Any
 ) -> NodeInputs:
     """`nodes` holds ids, a mask or its name; None is all."""
-    schema = graph.schema
     if nodes is None:
         nodes = np.arange(node_type.count)
-    elif isinstance(nodes, str) or (nodes := as_numbers(nodes)).dtype == np.bool_:
+    elif _has_a_time_for_each(nodes, time):
+        pass  # so zeros and ones are ids: a mask would have a time for each one
+    elif isinstance(nodes, str) or choices.is_mask(nodes, node_type, "input_nodes"):
         nodes = np.flatnonzero(choices.checked_mask(graph, node_type, nodes, "input_nodes"))
         input_id = nodes if input_id is None else input_id
+    return seed_inputs(graph, node_type, nodes, time, input_id, time_attr)
+
+
+def _has_a_time_for_each(nodes: Any, time: Any) -> bool:
+    if time is None or isinstance(nodes, str):
+        return False
+    nodes = as_numbers(nodes)
+    return nodes.dtype != np.bool_ and as_numbers(time).size == nodes.size > np.count_nonzero(nodes)
+
+
+def seed_inputs(
+    graph: Graph, node_type: NodeType, nodes: Any, time: Any, input_id: Any, time_attr: Any
+) -> NodeInputs:
+    """`nodes` holds ids."""
+    schema = graph.schema
     nodes, stamps, given = checked_nodes(nodes, node_type, schema, "input_nodes"), None, None
     if schema.times is None or time_attr is False:
         if time is not None:
             raise conflict("input_time", True)
     elif time is not None:
-        stamps, given = checked_times(time, len(nodes), schema, "input_time")
+        stamps, given = checked_times(graph, time, len(nodes), "input_time")
     elif node_type.timed:
         stamps = times.from_keys(node_times(graph, node_type, nodes), schema.times.kind)
     elif time_attr is not None:

@@ -1,20 +1,23 @@
 """Users' labelled links, checked."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import torch
+from msgspec import structs
 
+from raysample.batch.tensors import as_bits, as_numbers, as_tensor, dtype_name
 from raysample.graph import choices, contents
 from raysample.graph.graph import Graph
+from raysample.kernels.jit import Array
 from raysample.loaders.arguments import conflict
 from raysample.loaders.inputs import checked_input_ids, checked_nodes, checked_times, node_times
 from raysample.sampling import splits
 from raysample.sampling.links import LinkInputs
-from raysample.sampling.negatives import Links
+from raysample.sampling.negatives import Links, Positives
 from raysample.store import times
-from raysample.store.schema import Column, EdgeType, Schema
+from raysample.store.schema import RELATION, Column, EdgeType, Schema
 
 
 @dataclass(frozen=True)
@@ -25,10 +28,19 @@ class Labels:
     edge_type: EdgeType | None  # None if the graph has no such edges
     inputs: LinkInputs
     column: Column | None  # the form of `edge_label`
-    are_all_edges: bool
+    are_shown: bool  # each is an edge that the graph shows, from no later than the label's time
+    are_past: bool  # some are stored edges from before their label's time, which hides no such edge
+
+
+def _names_two_node_types(schema: Schema, key: Any) -> bool:
+    known = [node_type.key for node_type in schema.node_types]
+    return isinstance(key, tuple | list) and len(key) == 2 and all(end in known for end in key)
 
 
 def label_type(schema: Schema, key: Any) -> tuple[tuple[str, str, str], EdgeType | None]:
+    is_short = _names_two_node_types(schema, key)
+    if is_short and all(t.key[::2] != tuple(key) for t in schema.edge_types):
+        key = key[0], RELATION, key[1]  # as PyG completes it
     if (
         isinstance(key, tuple | list)
         and len(key) == 3
@@ -43,9 +55,7 @@ def split_edge_type(schema: Schema, given: Any) -> tuple[Any, Any]:
     """The labels' type as named, and what is left of `edge_label_index`."""
     if schema.heterogeneous and isinstance(given, tuple | list) and given:
         if all(isinstance(part, str) for part in given):
-            is_named_mask = len(given) == 2 and all(
-                t.key[::2] != tuple(given) for t in schema.edge_types
-            )
+            is_named_mask = len(given) == 2 and not _names_two_node_types(schema, given)
             return (given[0], given[1]) if is_named_mask else (given, None)
         if (
             len(given) == 2
@@ -67,47 +77,35 @@ def link_inputs(
     """`index` holds pairs, or chooses among the graph's own edges; None is all of them."""
     schema = graph.schema
     key, edge_type = label_type(schema, named)
-    ends, edge_ids = schema.ends(key), None
-    is_choice = index is None or isinstance(index, str) or choices.is_time_range(index)
-    if is_choice or getattr(index, "dtype", None) in (torch.bool, np.bool_):
+    ends, edge_ids, relations = schema.ends(key), None, None
+    if _is_choice(index):
         if edge_type is None:
             raise ValueError(f"'edge_label_index' chooses edges of {key}, which the graph lacks")
-        choice = (
-            None
-            if index is None
-            else choices.edge_choice(graph, edge_type, index, "edge_label_index")
-        )
-        edge_ids, src, dst = splits.list_edges(graph.partitions, edge_type, choice)
-        input_id = (
-            edge_ids if input_id is None and (index is not None or graph.is_view) else input_id
-        )
+        edge_ids, src, dst = _chosen_edges(graph, edge_type, index)
+        if input_id is None and (index is not None or graph.is_view):
+            input_id = edge_ids
+        if edge_type.has_relations:
+            relations = as_numbers(graph.rows(edge_type, edge_type.RELATIONS, edge_ids)).ravel()
     else:
-        if (
-            not hasattr(index, "__len__")
-            or len(index) != 2
-            or np.shape(index[0]) != np.shape(index[1])
-        ):
+        is_two = hasattr(index, "__len__") and len(index) == 2
+        if not is_two or np.shape(index[0]) != np.shape(index[1]):
             raise ValueError(f"'edge_label_index' must have shape [2, links] (got {index!r:.200})")
         src, dst = (checked_nodes(index[i], ends[i], schema, "edge_label_index") for i in (0, 1))
 
-    stamps = given = None
+    stamps = given = own_stamps = None
     if schema.times is None or time_attr is False:
         if time is not None:
             raise conflict("edge_label_time", True)
-    elif time is not None:
-        stamps, given = checked_times(time, len(src), schema, "edge_label_time")
-    elif edge_type and edge_ids is not None and edge_type.own_time:
-        name = next(
-            n for n in reversed(schema.times.attrs) if n in graph.payload().names(edge_type)
-        )
-        stamps, given = checked_times(graph.rows(edge_type, name, edge_ids), len(src), schema, name)
-    elif edge_ids is not None and any(end.timed for end in ends):  # when both ends exist
-        keys = [node_times(graph, end, ids) for end, ids in zip(ends, (src, dst)) if end.timed]
-        stamps = given = times.from_keys(np.max(keys, axis=0), schema.times.kind)
-    elif time_attr is not None:
-        raise conflict("edge_label_time", False)
+    else:
+        if edge_type and edge_ids is not None:
+            own_stamps, given = _stored_times(graph, edge_type, edge_ids, src, dst)
+        stamps = own_stamps
+        if time is not None:
+            stamps, given = checked_times(graph, time, len(src), "edge_label_time")
+        elif stamps is None and time_attr is not None:
+            raise conflict("edge_label_time", False)
+    differ = own_stamps is not None and stamps is not own_stamps
 
-    labels = column = None
     if isinstance(label, str):
         if edge_type is None or edge_ids is None or label not in graph.payload().names(edge_type):
             raise ValueError(
@@ -115,18 +113,103 @@ def link_inputs(
                 "graph's own edges, among which 'edge_label_index' must choose"
             )
         label = graph.rows(edge_type, label, edge_ids)
-    if label is not None:
-        pair = contents.plain(label if isinstance(label, torch.Tensor) else np.asarray(label))
-        if pair is None or pair[0].shape[:1] != (len(src),):
-            raise ValueError(
-                f"'edge_label' must hold numbers for {len(src)} links (got {label!r:.200})"
-            )
-        labels, column = pair[0].copy(), pair[1]
+    labels, column = (None, None) if label is None else _checked_labels(label, len(src))
     inputs = LinkInputs(
-        (ends[0].id, ends[1].id),
-        Links(src, dst, stamps),
-        checked_input_ids(input_id, len(src)),
-        given,
-        labels,
+        ends=(ends[0].id, ends[1].id),
+        links=Links(src, dst, stamps),
+        input_id=checked_input_ids(input_id, len(src)),
+        given_times=given,
+        labels=labels,
+        relations=relations,
     )
-    return Labels(key, edge_type, inputs, column, index is None)
+    are_shown = edge_ids is not None and (index is None or not graph.is_view) and not differ
+    if stamps is not None and ends[0].timed:  # an edge shows only once its source exists
+        are_shown = False
+    return Labels(
+        key,
+        edge_type,
+        inputs,
+        column,
+        are_shown=are_shown,
+        are_past=differ and bool(np.any(np.greater(stamps, own_stamps))),  # type: ignore[arg-type]
+    )
+
+
+def require_times(graph: Graph, labels: Labels, index: Any, time_attr: Any) -> None:
+    """Pairs that came without times would see a timed store's whole future."""
+    is_timed = graph.schema.times is not None and time_attr is not False
+    if is_timed and labels.inputs.links.times is None and not _is_choice(index):
+        raise ValueError(
+            "The graph has times, but the pairs in 'edge_label_index' have none. Pass "
+            "'edge_label_time', so that each sees only its past; or time_attr=False, to let them "
+            "see edges of any time."
+        )
+
+
+def _is_choice(index: Any) -> bool:
+    if index is None or isinstance(index, str) or choices.is_time_range(index):
+        return True
+    return getattr(index, "ndim", None) == 1  # a mask, since pairs have two dimensions
+
+
+def _chosen_edges(graph: Graph, edge_type: EdgeType, index: Any) -> list[Array]:
+    """Their ids, sources and destinations. A split has each row of an undirected build once."""
+    if index is None:
+        return splits.list_edges(graph.partitions, edge_type, None)
+    choice = choices.edge_choice(graph, edge_type, index, "edge_label_index")
+    ids, src, dst = splits.list_edges(graph.partitions, edge_type, choice)
+    is_row = ids < edge_type.count - edge_type.added_mirrors
+    if is_row.all() or not is_row.any():
+        return [ids, src, dst]
+    rows = Positives.of(
+        Links(src[is_row], dst[is_row], None), graph.schema.ends(edge_type.key)[1].count
+    )
+    keep = is_row | ~rows.have_happened(Links(dst, src, None))
+    return [ids[keep], src[keep], dst[keep]]
+
+
+def _stored_times(
+    graph: Graph, edge_type: EdgeType, ids: Array, src: Array, dst: Array
+) -> tuple[Array, Array] | tuple[None, None]:
+    """As `checked_times`: the edges' own times, or else the time at which both ends exist."""
+    schema = graph.schema
+    assert schema.times is not None
+    if edge_type.own_time:
+        name = graph.time_name(edge_type)
+        return checked_times(graph, graph.rows(edge_type, name, ids), len(ids), name)
+    ends = zip(schema.ends(edge_type.key), (src, dst))
+    if keys := [node_times(graph, end, nodes) for end, nodes in ends if end.timed]:
+        stamps = times.from_keys(np.max(keys, axis=0), schema.times.kind)
+        return stamps, stamps
+    return None, None
+
+
+def _checked_labels(label: Any, count: int) -> tuple[Array, Column]:
+    pair = contents.plain(label if isinstance(label, torch.Tensor) else np.asarray(label))
+    if pair is None or pair[0].shape[:1] != (count,):
+        raise ValueError(f"'edge_label' must hold numbers for {count} links (got {label!r:.200})")
+    return pair[0].copy(), pair[1]
+
+
+def spare_zero(graph: Graph, labels: Labels, given: Any) -> Labels:
+    """As in PyG, labels that start at 0 move up by one, since 0 marks a binary negative.
+
+    An attribute's whole column decides, so that a label means the same in every split.
+    """
+    if labels.inputs.labels is None or labels.column is None:
+        return labels
+    values = every = as_tensor(labels.inputs.labels, labels.column)
+    if isinstance(given, str) and labels.edge_type:
+        every = torch.as_tensor(graph.rows(labels.edge_type, given))
+    if not (every == 0).any():
+        return labels
+    if (every < 0).any():
+        raise ValueError(
+            "'edge_label' holds both 0 and negative numbers, but 0 marks the negatives of "
+            "'neg_sampling'. Add a constant, so that the labels start at 0 or above."
+        )
+    if not every.is_floating_point() and (every + 1 < every).any():  # the type's last value
+        values = values.long()
+    shifted = values + 1
+    column = structs.replace(labels.column, dtype=dtype_name(shifted.dtype))
+    return replace(labels, inputs=replace(labels.inputs, labels=as_bits(shifted)), column=column)

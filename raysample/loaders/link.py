@@ -1,24 +1,24 @@
 """`LinkNeighborLoader`: batches around labelled links and their negatives."""
 
+import copy
 import math
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import replace as changed
 from typing import Any
 
-from msgspec import structs
+import torch_geometric.loader
 
 from raysample.batch.assemble import SeedLayout
 from raysample.batch.padding import Padding
-from raysample.batch.tensors import as_bits, as_numbers, as_tensor, dtype_name
+from raysample.batch.tensors import as_numbers
 from raysample.loaders import link_rules
-from raysample.loaders.labels import Labels, link_inputs, split_edge_type
+from raysample.loaders.labels import link_inputs, require_times, spare_zero, split_edge_type
 from raysample.loaders.neighbor import SamplerLoader, take_sampler
 from raysample.loaders.sampler import NeighborSampler
 from raysample.sampling.links import LinkTask
 
 
-class LinkNeighborLoader(SamplerLoader):
+class LinkNeighborLoader(SamplerLoader, torch_geometric.loader.LinkNeighborLoader):
     """PyG's `LinkNeighborLoader`, with the answer out of the graph and exact negatives.
 
     Beyond `NeighborLoader`'s additions it takes `exclude_supervision` and `reverse_edge_type`.
@@ -52,6 +52,11 @@ class LinkNeighborLoader(SamplerLoader):
         **kwargs: Any,
     ) -> None:
         sampler, kwargs = take_sampler(locals())
+        if neg_sampling_ratio and neg_sampling is not None:
+            raise ValueError(
+                f"Pass only one of 'neg_sampling' and 'neg_sampling_ratio' (got {neg_sampling!r} "
+                f"and {neg_sampling_ratio!r})"
+            )
         given = ("binary", neg_sampling_ratio) if neg_sampling_ratio else neg_sampling
         self.neg_sampling = sampling = link_rules.negative_sampling(given)
         self.link_sampler = sampler
@@ -60,14 +65,23 @@ class LinkNeighborLoader(SamplerLoader):
         labels = link_inputs(
             sampler.graph, named, index, edge_label, edge_label_time, input_id, sampler.time_attr
         )
-        self._labels = _spare_zero(labels) if sampling and sampling.is_binary() else labels
+        require_times(sampler.graph, labels, index, sampler.time_attr)
+        is_binary = sampling is not None and sampling.is_binary()
+        self._labels = spare_zero(sampler.graph, labels, edge_label) if is_binary else labels
         self._negatives = link_rules.negatives(sampler, labels, sampling) if sampling else None
+        self._sampling = copy.copy(sampling)
         super().__init__(data, sampler, len(labels.inputs), **kwargs)
 
     def _task(self) -> LinkTask:
-        return link_rules.link_task(
-            self.link_sampler, self._labels, self.neg_sampling, self._negatives
-        )
+        sampling, first = self.neg_sampling, self._sampling
+        if sampling and any(
+            getattr(sampling, name) is not getattr(first, name)
+            for name in ("mode", "src_weight", "dst_weight")
+        ):
+            raise ValueError(
+                "Of a loader's 'neg_sampling', only the amount can change: make a new loader"
+            )
+        return link_rules.link_task(self.link_sampler, self._labels, sampling, self._negatives)
 
     def _layout(self) -> SeedLayout:
         return link_rules.link_layout(self._labels, self._task())
@@ -82,7 +96,7 @@ class LinkNeighborLoader(SamplerLoader):
         return Padding.of(self.pad, self._graph.schema, task.options, seeds, *layout)
 
     def _settings(self) -> tuple[Any, ...]:
-        return *super()._settings(), self._task().hiding
+        return *super()._settings(), self._task().hiding, self._task().amount
 
     def _arguments(self) -> dict[str, tuple[Any, ...]]:
         task, sampling = self._task(), self.neg_sampling
@@ -95,17 +109,5 @@ class LinkNeighborLoader(SamplerLoader):
                 task.triplet,
                 *(w if w is None else as_numbers(w) for w in weights),
             ),
-            "exclude_supervision": (task.hiding,),
+            "exclude_supervision": (bool(task.hiding),),
         } | self._sampling_arguments()
-
-
-def _spare_zero(labels: Labels) -> Labels:
-    """As in PyG, labels that start at 0 move up by one, since 0 marks a negative."""
-    if labels.inputs.labels is None or labels.column is None or not len(labels.inputs):
-        return labels
-    values = as_tensor(labels.inputs.labels, labels.column)
-    if values.min() != 0:
-        return labels
-    shifted = values + 1
-    column = structs.replace(labels.column, dtype=dtype_name(shifted.dtype))
-    return changed(labels, inputs=changed(labels.inputs, labels=as_bits(shifted)), column=column)

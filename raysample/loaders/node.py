@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
+import torch_geometric.loader
+
 from raysample.batch.assemble import SeedLayout
 from raysample.batch.padding import Padding
 from raysample.loaders import inputs
@@ -11,7 +13,7 @@ from raysample.loaders.sampler import NeighborSampler
 from raysample.sampling.tasks import NodeTask
 
 
-class NeighborLoader(SamplerLoader):
+class NeighborLoader(SamplerLoader, torch_geometric.loader.NeighborLoader):
     """PyG's `NeighborLoader`, on a `Graph` or on anything that `write_graph` takes.
 
     Beyond PyG's and `DataLoader`'s arguments it takes `seed`, `device`, `attrs`, `pad`,
@@ -41,6 +43,8 @@ class NeighborLoader(SamplerLoader):
         input_id: Any = None,
         **kwargs: Any,
     ) -> None:
+        for name in {"exclude_supervision", "reverse_edge_type"}.intersection(kwargs):
+            raise TypeError(f"'{name}' is for links: NeighborLoader has no labelled ones")
         sampler, kwargs = take_sampler(locals())
         self.node_sampler = sampler
         self.input_nodes, self.input_time = input_nodes, input_time

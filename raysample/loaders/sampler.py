@@ -15,7 +15,7 @@ from raysample.kernels import random
 from raysample.kernels.jit import Array
 from raysample.kernels.ragged import Ragged
 from raysample.loaders import arguments, inputs, link_rules
-from raysample.loaders.labels import link_inputs
+from raysample.loaders.labels import link_inputs, require_times
 from raysample.loaders.outputs import as_output, metadata_of
 from raysample.sampling import hops
 from raysample.sampling.candidates import Candidates
@@ -24,6 +24,7 @@ from raysample.store.checks import checked_count, one_of
 from raysample.store.times import checked_window
 
 _SUBGRAPHS = ("directional", "bidirectional", "induced")
+_STRATEGIES = ("uniform", "last")
 
 
 def checked_seed(seed: Any) -> int | None:
@@ -72,9 +73,11 @@ class NeighborSampler(BaseSampler):
                 "'sample_direction' cannot be 'backward': edges are stored by destination. Flip "
                 "'edge_index', or add a reverse edge type."
             )
+        if not directed and one_of("subgraph_type", subgraph_type, _SUBGRAPHS) == "bidirectional":
+            raise ValueError("directed=False means 'induced', but 'subgraph_type' says otherwise")
         self.graph = as_graph(data, time_attr, weight_attr)
         arguments.check_stored_attrs(self.graph, time_attr, weight_attr)
-        self.time_attr, self.weight_attr = time_attr, weight_attr
+        self._time_attr, self._weight_attr = time_attr, weight_attr
         self.num_neighbors, self.replace, self._disjoint = num_neighbors, replace, disjoint
         self.subgraph_type = SubgraphType(
             one_of("subgraph_type", subgraph_type if directed else "induced", _SUBGRAPHS)
@@ -86,6 +89,19 @@ class NeighborSampler(BaseSampler):
         self.rankings: dict[Any, Candidates] = {}
         self._last: tuple[Any, Options] | None = None
         self._checked(self.is_temporal and not self.graph.augmentation.has("add_edge"))
+
+    @property
+    def time_attr(self) -> Any:
+        return self._time_attr
+
+    @property
+    def weight_attr(self) -> str | None:
+        return self._weight_attr
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in ("time_attr", "weight_attr", "directed", "sample_direction", "data"):
+            raise AttributeError(f"A sampler's '{name}' cannot be changed: make a new sampler")
+        super().__setattr__(name, value)
 
     @property
     def num_neighbors(self) -> Any:
@@ -118,12 +134,12 @@ class NeighborSampler(BaseSampler):
         state = (
             temporal, alone, repr(fanouts.values), fanouts.default, self.replace, self._disjoint,
             self.subgraph_type, self.temporal_strategy, self.time_window, self.time_strict,
-            self.weight_attr,
+            self.reverse_edge_type is None,
         )  # fmt: skip
         if self._last is None or self._last[0] != state:
             options = changed(self._checked(temporal), alone=alone)
             if temporal:
-                arguments.check_reverses_have_times(self.graph.schema, options.fanouts)
+                arguments.check_all_reverses_have_times(self.graph, options)
             self._last = state, options
         return self._last[1]
 
@@ -138,25 +154,46 @@ class NeighborSampler(BaseSampler):
                 raise ValueError(
                     f"'{name}' is {getattr(self, name)!r}, but sampling is not by time"
                 )
-        arguments.check_added_edges(graph.augmentation, bool(temporal or self.weight_attr))
+        is_last = one_of("temporal_strategy", self.temporal_strategy, _STRATEGIES) == "last"
+        if is_last and not self.is_temporal:
+            raise ValueError(
+                "'temporal_strategy' is 'last', but sampling is not by time: name the times with "
+                "'time_attr'"
+            )
+        arguments.check_added_edges(
+            graph.augmentation, temporal or is_last or bool(self.weight_attr)
+        )
         if graph.partitions.kernel == "pyg-lib":
             lacking = {"a view": graph.is_view, "'time_window'": window is not None}
             lacking["weights together with times"] = bool(temporal and self.weight_attr)
+            lacking["'last' without seed times"] = is_last and not temporal
             for what in (what for what, is_asked in lacking.items() if is_asked):
                 raise ValueError(f"kernel='pyg-lib' cannot honour {what}")
-        strategy = one_of("temporal_strategy", self.temporal_strategy, ("uniform", "last"))
+        subgraph = one_of("subgraph_type", self.subgraph_type, _SUBGRAPHS)
         return Options(
             *arguments.fanouts(self.num_neighbors, schema, self.replace, "num_neighbors"),
             replace=bool(self.replace),
             disjoint=bool(self._disjoint or temporal),
-            subgraph=one_of("subgraph_type", self.subgraph_type, _SUBGRAPHS),
-            last=temporal and strategy == "last",
+            subgraph=subgraph,
+            partners=self._partners() if subgraph == "bidirectional" else {},
+            last=is_last,
             weighted=self.weight_attr is not None,
             strict=frozenset(t.id for t in schema.edge_types if self.time_strict),
             window=checked_window(window, schema.times.kind)
             if schema.times and window is not None
             else None,
         )
+
+    def _partners(self) -> dict[str, str]:
+        reverses = self.graph.reverses()
+        found = ((t, reverses.partner(t)) for t in self.graph.schema.edge_types)
+        partners = {edge_type.id: partner.id for edge_type, partner in found if partner}
+        if self.graph.schema.edge_types and not partners and self.reverse_edge_type is None:
+            raise ValueError(
+                "'subgraph_type' is 'bidirectional', but no edge type has a reverse type to hold "
+                "its edges turned round. Add them, as `ToUndirected()` does."
+            )
+        return partners
 
     def _next_key(self) -> Array:
         """Copies in a `DataLoader`'s workers start alike, so their own seeds tell them apart."""
@@ -166,11 +203,11 @@ class NeighborSampler(BaseSampler):
         worker = torch.utils.data.get_worker_info()
         return np.array([random.make_key(self.seed, self._calls, worker.seed if worker else 0)])
 
-    def sample_from_nodes(self, index: Any, **kwargs: Any) -> Any:
+    def sample_from_nodes(self, index: Any) -> Any:
         """The subgraph around a `NodeSamplerInput`."""
         graph, schema = self.graph, self.graph.schema
         node_type = schema.node_type(index.input_type)
-        own = inputs.node_inputs(graph, node_type, index.node, index.time, None, self.time_attr)
+        own = inputs.seed_inputs(graph, node_type, index.node, index.time, None, self.time_attr)
         options, nodes = self.options(own.times is not None, alone=True), Ragged.of_row(own.nodes)
         seeds = Seeds.of_type(self._next_key(), node_type.id, nodes, own.times, options.disjoint)
         input_id = torch.arange(len(own)) if index.input_id is None else index.input_id
@@ -183,6 +220,7 @@ class NeighborSampler(BaseSampler):
             self.graph, index.input_type, (index.row, index.col), index.label, index.time,
             index.input_id, self.time_attr,
         )  # fmt: skip
+        require_times(self.graph, labels, (index.row, index.col), self.time_attr)
         sampling = link_rules.negative_sampling(neg_sampling)
         drawn = None if sampling is None else link_rules.negatives(self, labels, sampling)
         task = link_rules.link_task(self, labels, sampling, drawn)

@@ -6,27 +6,17 @@ from raysample.kernels import buffers, reverses
 from raysample.kernels.jit import Array
 from raysample.kernels.ragged import Ragged
 from raysample.sampling.block import Block
-from raysample.store.schema import EdgeType, Schema
+from raysample.store.schema import Schema
 
 
-def reverse_of(schema: Schema, edge_type: EdgeType) -> EdgeType | None:
-    """The type whose reversed edges join those of `edge_type`."""
-    src, relation, dst = edge_type.key
-    opposite = [t for t in schema.edge_types if t.key[::2] == (dst, src)]
-    named = [t for t in opposite if f"rev_{relation}" == t.key[1] or f"rev_{t.key[1]}" == relation]
-    if named or src == dst:
-        return named[0] if named else edge_type
-    return opposite[0] if len(opposite) == 1 else None
-
-
-def add_reverse_edges(block: Block, schema: Schema) -> None:
+def add_reverse_edges(block: Block, schema: Schema, partners: dict[str, str]) -> None:
     """Each pair of nodes keeps one edge. It has an id only in a homogeneous graph: its own if it
     was sampled, or else that of its reverse."""
     sampled = dict(block)
     for edge_type in schema.edge_types:
-        if (reverse := reverse_of(schema, edge_type)) is None:
+        if edge_type.id not in partners:
             continue
-        own, other = (sampled[t.id, "edge_index"] for t in (edge_type, reverse))
+        own, other = (sampled[id_, "edge_index"] for id_ in (edge_type.id, partners[edge_type.id]))
         sizes = (block[t.id, "n_id"].sizes.tolist() for t in schema.ends(edge_type.key))
         ids, ptr = block[edge_type.id, "e_id"], np.zeros_like(own.ptr)
         room = len(own.values) + len(other.values)

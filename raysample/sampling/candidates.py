@@ -80,7 +80,7 @@ class Candidates:
             return Pools(np.zeros(len(nodes), np.bool_), counts, counts.astype(np.float64))
         latest = np.full(len(nodes), times.NEVER)
         if self.rule != "any" and at is not None and partitions.schema.times:
-            latest = times.latest_key(at, partitions.schema.times.kind, self.rule == "same history")
+            latest = times.visible_key(at, partitions.schema, self.rule == "same history")
         chunk_of, from_back = nodes // CHUNK, np.zeros(len(nodes), np.bool_)
         questions = {c: (latest, nodes[chunk_of == c] % CHUNK) for c in range(len(self.chunks))}
         answers = self._ask(partitions, _measure, questions)

@@ -25,7 +25,7 @@ class Banned(NamedTuple):
 
     types: Array  # bool [edge types]: which ones hide pairs
     spans: Array  # int64 [n, 2]: each node's range of `sources`
-    sources: Array  # index, sorted within a range
+    sources: Array  # index, sorted within a range; or there `~id` of single edges
 
 
 class Query(NamedTuple):
@@ -134,6 +134,18 @@ class Columns:
             asked = added.row_of_each()
             linked[asked[added.values[:, 0] == src[asked]]] = True
         return linked
+
+    def edges_between(self, edge_type: EdgeType, src: Array, dst: Array) -> Array:
+        """int64 [n, 2]: for each stored edge of these pairs, its pair's position and its id."""
+        table = self._tables[self._schema.edge_types.index(edge_type)]
+        spans, room = buffers.empty((len(dst), 3), np.int64), 4 * len(dst)
+        if not hop.find_spans(table, self._rules[:0], dst, NO_TIMES, NO_TIMES, spans):
+            raise _damage(edge_type)
+        while True:
+            found = np.empty((room, 2), np.int64)
+            if (count := pairs.edges_between(table, spans, src, found)) <= room:
+                return found[:count]
+            room = count
 
 
 def _damage(edge_type: EdgeType) -> StoreError:

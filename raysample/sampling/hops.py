@@ -35,7 +35,7 @@ def sample(partitions: Partitions, options: Options, seeds: Seeds, dtype: Any) -
         for name, rows in fields.items()
     }
     if options.subgraph == "bidirectional":
-        add_reverse_edges(block, schema)
+        add_reverse_edges(block, schema, options.partners)
     return block
 
 
@@ -58,7 +58,9 @@ def _compiled(
     """The same in one call, for a small batch that comes alone and needs no option of `Source`."""
     if not (options.alone and options.fanouts and isinstance(partitions, LocalPartitions)):
         return None
-    if options.disjoint or options.weighted or seeds.bans or options.subgraph == "induced":
+    if options.disjoint or options.weighted or options.last or seeds.bans:
+        return None
+    if options.subgraph == "induced":
         return None
     most = len(found.values) * options.growth
     if not most < _SMALL or partitions.kernel != "numba" or partitions.columns.is_view:

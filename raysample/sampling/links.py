@@ -9,7 +9,7 @@ from raysample.kernels import random
 from raysample.kernels.jit import Array
 from raysample.kernels.ragged import Ragged, join, offsets
 from raysample.sampling import hops
-from raysample.sampling.bans import Bans
+from raysample.sampling.bans import Bans, Hiding
 from raysample.sampling.block import SEEDS, Block
 from raysample.sampling.negatives import Links, Negatives
 from raysample.sampling.options import Options, Seeds
@@ -25,6 +25,7 @@ class LinkInputs:
     input_id: Array | None  # None: the position
     given_times: Array | None
     labels: Array | None
+    relations: Array | None = None  # of stored triples
 
     def __len__(self) -> int:
         return len(self.links.src)
@@ -38,8 +39,7 @@ class LinkTask:
     negatives: Negatives | None = None
     amount: float = 0  # negatives for each positive
     triplet: bool = False
-    # For each edge type that hides the batch's pairs: whether as given, and whether reversed.
-    hiding: tuple[tuple[str, bool, bool], ...] = ()
+    hiding: tuple[Hiding, ...] = ()
 
     def sample(self, keys: Array, inputs: Ragged, epoch: int, dtype: Any) -> Block:
         links, ptr = self.inputs.links.take(inputs.values), inputs.ptr
@@ -64,9 +64,12 @@ class LinkTask:
             )
 
         ends = [(positive_src, positives) if self.triplet else (src, beside), (dst, beside)]
-        seeds, (src_index, dst_index) = self._seeds(
-            keys, ends, links, inputs.place_of_each(), src, dst
-        )
+        seeds, (src_index, dst_index) = self._seeds(keys, ends, links, inputs.place_of_each())
+        pair_inputs = beside.pick(inputs.values)
+        if self.hiding:  # a negative has the relation of the positive beside it
+            relations = self.inputs.relations
+            relations = None if relations is None else relations[pair_inputs.values]
+            seeds = seeds._replace(bans=Bans.of(self.partitions, self.hiding, src, dst, relations))
         block = hops.sample(self.partitions, self.options, seeds, dtype)
 
         fields = {
@@ -74,7 +77,6 @@ class LinkTask:
             if self.inputs.input_id is None
             else inputs.pick(self.inputs.input_id)
         }
-        pair_inputs = beside.pick(inputs.values)
         is_positive = beside.place_of_each() < np.repeat(inputs.sizes, beside.sizes)
         if self.triplet:
             # Slot `j * positives + i` is the `j`-th negative of positive `i`.
@@ -106,8 +108,6 @@ class LinkTask:
         ends: list[tuple[Ragged, Ragged]],
         links: Links,
         places: Array,
-        src: Ragged,
-        dst: Ragged,
     ) -> tuple[Seeds, list[Ragged]]:
         """Seeds from each end's (nodes, their positives), and each end's positions among them."""
         types, dtype = self.inputs.ends, self.partitions.schema.index_dtype
@@ -130,9 +130,4 @@ class LinkTask:
             nodes[node_type] = (
                 seeds if self.options.disjoint else Ragged.of([u for u, _ in distinct])
             )
-        hidden = {}
-        for edge_type, as_given, as_reversed in self.hiding:
-            pairs = [(src, dst)] * as_given + [(dst, src)] * as_reversed
-            hidden[edge_type] = tuple(join(side, dtype) for side in zip(*pairs))
-        bans = Bans.of(self.partitions.schema, hidden) if hidden else None
-        return Seeds(keys, nodes, owners, times or None, bans), indices
+        return Seeds(keys, nodes, owners, times or None), indices

@@ -5,16 +5,16 @@ left put every candidate through the same check, and draw among those that pass.
 """
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from raysample.kernels import book, random
+from raysample.kernels import random
 from raysample.kernels.jit import Array
 from raysample.kernels.ragged import offsets
 from raysample.sampling.candidates import Candidates, Pools
-from raysample.sampling.draws import NO_TIMES
-from raysample.sampling.partitions import LocalPartitions, Partitions
+from raysample.sampling.pairs import are_linked
+from raysample.sampling.partitions import Partitions
 from raysample.store import times
 from raysample.store.schema import EdgeType
 
@@ -34,17 +34,38 @@ class Links(NamedTuple):
         return Links(*(None if array is None else array[entries] for array in self))  # type: ignore[arg-type]
 
 
-def pair_codes(src: Array, dst: Array, num_dst: int) -> Array:
-    return src.astype(np.int64) * num_dst + dst
+class Positives(NamedTuple):
+    """Labelled pairs, which are no negatives from the time at which they first happen."""
+
+    num_dst: int
+    codes: Array  # int64: one for each pair, sorted
+    times: Array | None  # beside the codes, ascending among equal ones
+
+    @classmethod
+    def of(cls, links: Links, num_dst: int) -> "Positives":
+        codes = links.src.astype(np.int64) * num_dst + links.dst
+        if links.times is None:
+            return cls(num_dst, np.sort(codes), None)
+        order = np.lexsort((links.times, codes))
+        return cls(num_dst, codes[order], links.times[order])
+
+    def have_happened(self, links: Links) -> Array:
+        codes = links.src.astype(np.int64) * self.num_dst + links.dst
+        first = np.searchsorted(self.codes, codes)
+        found: Array = self.codes.take(first, mode="clip") == codes
+        if self.times is not None:
+            found &= self.times.take(first, mode="clip") <= links.times
+        return found
 
 
 @dataclass(frozen=True)
 class Negatives:
-    edge_type: EdgeType | None  # None if the graph lacks the labels' type
+    # The types whose edges are links, and whether each holds them turned round.
+    linking: tuple[tuple[EdgeType, bool], ...]
     one_node_type: bool
     sources: Candidates | None  # None: a negative keeps its positive's source
     destinations: Candidates
-    positives: Array | None = None  # sorted `pair_codes` that are never negatives
+    positives: Positives | None = None  # None: the graph shows them all
 
     def draw(
         self, partitions: Partitions, links: Links, owners: Array, keys: Array
@@ -59,27 +80,13 @@ class Negatives:
     def allowed(self, partitions: Partitions, links: Links) -> Array:
         """The check, but for the positive beside each pair."""
         ok = links.src != links.dst if self.one_node_type else np.ones(len(links.src), np.bool_)
-        if self.positives is not None and len(self.positives):
-            codes = pair_codes(links.src, links.dst, self.destinations.count)
-            ok &= self.positives.take(np.searchsorted(self.positives, codes), mode="clip") != codes
-        if self.edge_type is not None:
-            src, dst = (ends.astype(partitions.schema.index_dtype) for ends in links[:2])
-            shares = book.split(dst, partitions.parts)
-            latest = dict.fromkeys(shares, NO_TIMES)
-            if links.times is not None and self.edge_type.timed and partitions.schema.times:
-                keys = times.latest_key(links.times, partitions.schema.times.kind, strict=False)
-                latest = {part: keys[own] for part, own in shares.items()}
-            questions = {
-                part: (self.edge_type.key, src[own], dst[own], latest[part])
-                for part, own in shares.items()
-            }
-            for part, linked in partitions.ask(_are_linked, questions).items():
-                ok[shares[part]] &= ~linked
+        if self.positives is not None:
+            ok &= ~self.positives.have_happened(links)
+        latest = None if links.times is None else times.happened_key(links.times, partitions.schema)
+        for edge_type, flipped in self.linking:
+            src, dst = (links.dst, links.src) if flipped else (links.src, links.dst)
+            ok &= ~are_linked(partitions, edge_type, src, dst, latest)
         return ok
-
-
-def _are_linked(local: LocalPartitions, key: Any, src: Array, dst: Array, latest: Array) -> Array:
-    return local.columns.are_linked(local.schema.edge_type(key), src, dst, latest)
 
 
 class _Search:

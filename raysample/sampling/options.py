@@ -1,7 +1,7 @@
 """What the hop loop is told: how to sample, and around which seeds."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal, NamedTuple
 
@@ -21,12 +21,18 @@ class Options:
     replace: bool = False
     disjoint: bool = False
     subgraph: Literal["directional", "bidirectional", "induced"] = "directional"
+    # For a bidirectional subgraph: whose edges, turned round, join each type's.
+    partners: dict[str, str] = field(default_factory=dict)
     last: bool = False
     weighted: bool = False
     strict: frozenset[str] = frozenset()  # where edges at the seed's own time are hidden
     window: float | None = None
     revisit: bool = False  # the frontier is all nodes so far (DGL), not the new ones (PyG)
     alone: bool = False  # each call samples one batch, with int64 ids
+
+    def reads(self, edge_type_id: str) -> bool:
+        """Whether a batch may hold edges of that type."""
+        return self.subgraph == "induced" or any(self.fanouts[edge_type_id])
 
     @cached_property
     def fanout_table(self) -> Array:

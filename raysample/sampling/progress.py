@@ -12,7 +12,7 @@ import xxhash
 from raysample.sampling.block import Block, num_batches
 from raysample.store.checks import checked_count
 
-_VERSION = 1
+_VERSION = 2
 
 
 def digest(*values: Any) -> str:
@@ -109,9 +109,11 @@ class Progress:
         """Go to a state, and return its seed. `seed` is the one that the user fixed, if any."""
         if not isinstance(state, Mapping) or set(state) != set(self.state(0, {})):
             raise ValueError(f"'state' is not the result of a state_dict() (got {state!r:.200})")
-        if state["version"] != _VERSION:
+        if state["version"] not in (1, _VERSION):
             raise ValueError(f"'state' has version {state['version']}. Upgrade raysample.")
-        saved = state["identity"]
+        saved = dict(state["identity"])
+        if state["version"] == 1 and "exclude_supervision" in saved:  # it listed the hiding types
+            saved["exclude_supervision"] = digest(saved["exclude_supervision"] != digest(()))
         differing = [
             name for name in {**saved, **identity} if saved.get(name) != identity.get(name)
         ]

@@ -1,13 +1,13 @@
 """Choosing edges by a mask or a time range: as labels, or as the only ones that a view shows."""
 
 from functools import reduce
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from raysample.kernels import book, csc, pairs, random
 from raysample.kernels.jit import Array
-from raysample.sampling.partitions import LocalPartitions, Partitions, ask_all
+from raysample.sampling.partitions import LocalPartitions, Partitions, ask_all, read_rows
 from raysample.store.edges import sort_by_column
 from raysample.store.partition import Partition
 from raysample.store.schema import EdgeType, Schema
@@ -84,66 +84,98 @@ def list_edges(partitions: Partitions, edge_type: EdgeType, choice: Choice) -> l
     return [ids[order], src[order], dst[order]]
 
 
+class Echo(NamedTuple):
+    """A type in which a view hides the edges that stand for another type's held-out ones."""
+
+    held_out: EdgeType
+    edge_type: EdgeType
+    flipped: bool  # they stand there turned round
+    by_time: bool  # only an edge at the same time does
+    by_relation: bool  # only an edge with the same relation does
+
+
 def _codes(
-    partition: Partition, edge_type: EdgeType, ends: Array, by_time: bool, keep: Any
+    partition: Partition,
+    edge_type: EdgeType,
+    keep: Array | slice,
+    ends: Array,
+    by_time: bool,
+    relations: Array | None,
 ) -> Array:
-    """What tells edges of one column apart: the other end and, `by_time`, their own time. That is
-    not stored apart, but its sum with both ends' times is the same in either direction."""
-    ends = ends.astype(np.int64)
-    if not by_time:
-        return ends
-    total = reduce(np.add, (own[keep] for own in _times(partition, edge_type)))
-    return random.fold_each(random.fold_each(ends, ends), total.copy())
+    """What tells the kept edges of one column apart: the other end, and maybe time and relation.
+
+    An edge's own time is not stored apart, but its sum with both ends' is the same either way.
+    """
+    codes = ends.astype(np.int64)
+    marks = []
+    if by_time:
+        marks.append(reduce(np.add, (times[keep] for times in _times(partition, edge_type))))
+    if relations is not None:
+        marks.append(relations[partition.arrays[f"{edge_type.id}/edges"][keep, 1]])
+    for mark in marks:
+        codes = random.fold_each(random.fold_each(codes, codes), mark.astype(np.int64))
+    return codes
 
 
 def _held_out(
-    local: LocalPartitions, edge_type: EdgeType, choice: Choice, by_time: bool
+    local: LocalPartitions, echo: Echo, choice: Choice, relations: Array | None
 ) -> tuple[Array, Array]:
-    """The destination and code that the reverse of each edge that is not chosen would have."""
-    keep = ~_chosen(local.only, edge_type, choice)
-    edges = local.only.edge_list(edge_type, keep)
-    return edges["src"], _codes(local.only, edge_type, edges["dst"], by_time, keep)
+    """The destination and the code that the echo of each edge that is not chosen would have."""
+    keep = ~_chosen(local.only, echo.held_out, choice)
+    edges = local.only.edge_list(echo.held_out, keep)
+    src, dst = (edges["dst"], edges["src"]) if echo.flipped else (edges["src"], edges["dst"])
+    return dst, _codes(local.only, echo.held_out, keep, src, echo.by_time, relations)
 
 
 def _hidden_bits(
     local: LocalPartitions,
     edge_type: EdgeType,
     choice: Choice,
-    held_out: list[tuple[bool, Array, Array]],
+    relations: Array | None,
+    held_out: list[tuple[Echo, Array, Array]],
 ) -> Array:
     partition = local.only
     hidden = partition.hidden(edge_type) | ~_chosen(partition, edge_type, choice)
     colptr, edges = (partition.arrays[f"{edge_type.id}/{name}"] for name in ("colptr", "edges"))
-    for by_time, dst, codes in held_out:
+    for echo, dst, codes in held_out:
         ptr, places = sort_by_column(dst, dst, partition.parts, len(colptr) - 1, colptr.dtype)
         listed = codes[places[:, 1]]
         csc.sort_columns(ptr, places, listed)
-        own = _codes(partition, edge_type, edges[:, 0], by_time, slice(None))
-        pairs.mark_listed(colptr, own, ptr, listed, hidden)
+        marks = echo.by_time, relations if echo.by_relation else None
+        stored = _codes(partition, edge_type, slice(None), edges[:, 0], *marks)
+        pairs.mark_listed(colptr, stored, ptr, listed, hidden)
     return np.packbits(hidden, bitorder="little")
 
 
-def restrict(partitions: Partitions, choices: dict[str, Choice]) -> Partitions:
-    """Hide the edges that are not chosen, and their reverses. `choices` is by edge type id.
-
-    Where both types have their own times, only a reverse at the same time is hidden.
-    """
-    schema, parts = partitions.schema, range(partitions.parts)
+def restrict(partitions: Partitions, choices: dict[str, Choice], echoes: list[Echo]) -> Partitions:
+    """Hide the edges that are not chosen, and their echoes. `choices` is by edge type id."""
+    parts = range(partitions.parts)
     shared = {id_: partitions.share(choice) for id_, choice in choices.items()}
+    with_relations = {
+        edge_type.id: edge_type
+        for echo in echoes
+        if echo.by_relation
+        for edge_type in (echo.held_out, echo.edge_type)
+    }
+    relations = {
+        id_: partitions.share(
+            read_rows(partitions, t.column_array(t.RELATIONS), np.arange(t.count)).ravel()
+        )
+        for id_, t in with_relations.items()
+    }
     arrays: list[dict[str, Array]] = [{} for _ in parts]
-    split = [t for t in schema.edge_types if t.id in choices]
-    reverses = {t.id: {own.id for own in schema.reverses(t.key)} for t in split}
-    for edge_type in schema.edge_types:
-        held_out: dict[int, list[tuple[bool, Array, Array]]] = {part: [] for part in parts}
-        for other in (t for t in split if edge_type.id in reverses[t.id]):
-            by_time = edge_type.own_time and other.own_time
-            found = ask_all(partitions, _held_out, other, shared[other.id], by_time)
+    for edge_type in partitions.schema.edge_types:
+        held_out: dict[int, list[tuple[Echo, Array, Array]]] = {part: [] for part in parts}
+        for echo in (echo for echo in echoes if echo.edge_type == edge_type):
+            split = echo.held_out.id
+            split_relations = relations[split] if echo.by_relation else None
+            found = ask_all(partitions, _held_out, echo, shared[split], split_relations)
             dst, codes = (np.concatenate(column) for column in zip(*found))
-            for part, own in book.split(dst, partitions.parts).items():
-                held_out[part].append((by_time, dst[own], codes[own]))
-        questions = {part: (edge_type, shared.get(edge_type.id), held_out[part]) for part in parts}
-        bits = partitions.ask(_hidden_bits, questions)
-        if any(own.any() for own in bits.values()):
+            for part, entries in book.split(dst, partitions.parts).items():
+                held_out[part].append((echo, dst[entries], codes[entries]))
+        question = edge_type, shared.get(edge_type.id), relations.get(edge_type.id)
+        bits = partitions.ask(_hidden_bits, {part: (*question, held_out[part]) for part in parts})
+        if any(some.any() for some in bits.values()):
             for part in parts:
                 arrays[part][f"{edge_type.id}/hidden"] = bits[part]
     return partitions.extended(arrays)

@@ -33,7 +33,7 @@ class Trees:
         self._after: Array | None = None
         if seeds.times is not None and schema.times is not None:
             stamps, kind = for_each_tree(seeds.times).values, schema.times.kind
-            self._latest = np.array([times.latest_key(stamps, kind, s) for s in (False, True)])
+            self._latest = np.array([times.visible_key(stamps, schema, s) for s in (False, True)])
             self._strict = np.array([t.id in options.strict for t in schema.edge_types], np.int64)
             if options.window is not None:
                 self._after = times.key_before_window(stamps, options.window, kind)

@@ -1,7 +1,8 @@
 """What a graph holds, whichever way it is partitioned."""
 
+from collections.abc import Iterable
 from functools import cached_property
-from typing import Any, Literal, TypeAlias
+from typing import Any, ClassVar, Literal, TypeAlias
 
 import numpy as np
 from msgspec import Struct
@@ -12,6 +13,14 @@ ARROW = "arrow"  # the dtype of a column of Python values, such as strings
 
 # The types of a homogeneous graph.
 NODE, RELATION = "node", "to"
+
+
+# The binary digits that each type of float holds.
+DIGITS = {"bfloat16": 8, "float16": 11, "float32": 24, "float64": 53}
+
+
+def narrowest_float(dtypes: Iterable[str]) -> str:
+    return min({"float64", *dtypes} & set(DIGITS), key=DIGITS.__getitem__)
 
 
 class Column(Struct, frozen=True, omit_defaults=True):
@@ -49,12 +58,19 @@ class NodeType(Table, frozen=True, kw_only=True):
 class EdgeType(Table, frozen=True, kw_only=True):
     """`timed` edges have their own time or their source's; `own_time` tells which."""
 
+    RELATIONS: ClassVar[str] = "edge_type"  # the attribute that makes each edge a triple
+
     key: tuple[str, str, str]
     own_time: bool = False
     weighted: bool = False
     mirrors: tuple[str, ...] = ()  # ids of the types that hold exactly these edges, reversed
     max_degree: int = 0
     added_mirrors: int = 0  # the last so many edges are those that an undirected build added
+
+    @property
+    def has_relations(self) -> bool:
+        column = self.columns.get(self.RELATIONS)
+        return column is not None and "int" in column.dtype and column.shape in ((), (1,))
 
 
 class Times(Struct, frozen=True):
@@ -114,6 +130,14 @@ class Schema(Struct, frozen=True, kw_only=True, dict=True):
         largest = max([table.count for table in self.tables], default=0)
         return np.dtype(np.int32 if largest < 2**31 - 1 else np.int64)
 
+    @cached_property
+    def time_dtype(self) -> str:
+        """The narrowest type of float among the times. Not every store's `times` names it."""
+        if self.times is None:
+            return "float64"
+        columns = (t.columns[n] for t in self.tables for n in self.times.attrs if n in t.columns)
+        return narrowest_float([self.times.float_dtype, *(column.dtype for column in columns)])
+
     def node_type(self, key: str | None) -> NodeType:
         """The type of that name. None stands for the only one."""
         for node_type in self.node_types:
@@ -140,15 +164,3 @@ class Schema(Struct, frozen=True, kw_only=True, dict=True):
 
     def ends(self, edge_key: tuple[str, str, str]) -> tuple[NodeType, NodeType]:
         return self.node_type(edge_key[0]), self.node_type(edge_key[2])
-
-    def reverses(self, edge_key: tuple[str, str, str]) -> list[EdgeType]:
-        """The types in which an edge of this type may stand reversed."""
-        src, relation, dst = edge_key
-        mirrors = [id_ for t in self.edge_types if t.key == edge_key for id_ in t.mirrors]
-        names = (f"rev_{relation}", relation[4:] if relation.startswith("rev_") else None)
-        return [
-            t
-            for t in self.edge_types
-            if t.key[::2] == (dst, src)
-            and (t.key == edge_key or t.key[1] in names or t.id in mirrors)
-        ]

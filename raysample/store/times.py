@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from raysample.kernels.jit import Array
-from raysample.store.schema import TimeKind
+from raysample.store.schema import DIGITS, Schema, TimeKind
 
 NEVER, ALWAYS = np.iinfo(np.int64).max, np.iinfo(np.int64).min
 _LARGEST_FLOAT = 2.0**63 - 1024  # that an int64 can hold
@@ -82,6 +82,45 @@ def latest_key(times: Array, kind: TimeKind, strict: bool) -> Array:
         keys = np.clip(whole, -_LARGEST_FLOAT, _LARGEST_FLOAT).astype(np.int64) - strict
         return np.where(whole > _LARGEST_FLOAT, NEVER, keys)
     return np.maximum(times, ALWAYS + 1) - 1 if strict else times
+
+
+def rounded(times: Array, digits: int) -> Array:
+    """The nearest floats with so many binary digits, as float64."""
+    fractions, exponents = np.frexp(times.astype(np.float64))
+    nearest: Array = np.ldexp(np.rint(np.ldexp(fractions, digits)), exponents - digits)
+    return nearest
+
+
+def lack_units(times: Array, digits: int) -> Array:
+    """Whether floats with so many binary digits skip whole numbers around these."""
+    lacking: Array = np.isfinite(times) & (np.abs(times) >= 2.0**digits)
+    return lacking
+
+
+def visible_key(times: Array, schema: Schema, strict: bool) -> Array:
+    """The greatest key that is surely at or before each of `times`, or before it if `strict`.
+
+    If the graph's times are floats, the one nearest to a seed's may have been later than the seed
+    before it was rounded. It counts as later, unless the seed's time is that very float.
+    """
+    assert schema.times is not None
+    keys = latest_key(times, schema.times.kind, strict)
+    if schema.times.kind != "float":
+        return keys
+    nearest = rounded(times, digits := DIGITS[schema.time_dtype])
+    in_doubt = (nearest != times) | lack_units(nearest, digits)
+    return np.where(in_doubt, np.minimum(keys, latest_key(nearest, "float", strict=True)), keys)
+
+
+def happened_key(times: Array, schema: Schema) -> Array:
+    """The greatest key that may be at or before each of `times`, though it was rounded."""
+    assert schema.times is not None
+    keys = latest_key(times, schema.times.kind, strict=False)
+    if schema.times.kind != "float":
+        return keys
+    nearest = rounded(times, DIGITS[schema.time_dtype])
+    latest: Array = np.maximum(keys, latest_key(nearest, "float", strict=False))
+    return latest
 
 
 def key_before_window(times: Array, window: float, kind: TimeKind) -> Array:

@@ -63,10 +63,10 @@ def test_a_reverse_type_is_found_by_its_edges_or_named():
     key = ("item", "sold_to", "user")
     data = ratings((0, 0, 1), (0, 1, 2), reverse=key)
     assert pairs_of(next(iter(LinkNeighborLoader(data, [-1], RATES))), key) == [(1, 0)]
-    data[key].edge_index, data[key].time = torch.tensor([[0, 1, 4], [0, 0, 1]]), None
+    data[key].edge_index, data[key].time = torch.tensor([[0, 2, 4], [0, 0, 1]]), None
     assert len(pairs_of(next(iter(LinkNeighborLoader(data, [-1], RATES))), key)) == 2
     named = LinkNeighborLoader(data, [-1], RATES, reverse_edge_type=key)
-    assert pairs_of(next(iter(named)), key) == [(1, 0)]
+    assert pairs_of(next(iter(named)), key) == [(2, 0)]
 
 
 @settings(max_examples=100)
@@ -216,5 +216,5 @@ def test_a_reverse_type_without_times_is_not_sampled_by_time(tmp_path):
     graph = open_graph(stored(data, tmp_path, time_attr="edge_time"))
     with pytest.raises(ValueError, match="rev_rates.* would show the future"):
         LinkNeighborLoader(graph, [2], RATES)
-    assert next(iter(LinkNeighborLoader(graph, [2], (RATES, data[RATES].edge_index))))
+    assert next(iter(LinkNeighborLoader(graph, [2], RATES, time_attr=False)))
     assert next(iter(LinkNeighborLoader(graph, {RATES: [2], RATED: [0], FOLLOWS: [2]}, RATES)))

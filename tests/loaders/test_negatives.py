@@ -107,9 +107,10 @@ def test_a_slot_has_a_true_negative_whenever_one_exists(seed, nodes, time_attr, 
     when = {"born": data.born[data.edge_index[0]], "edge_time": data.edge_time}.get(time_attr)
     for i, (pair, real) in enumerate(zip(batch.n_id[drawn].T.tolist(), batch.neg_mask[-6:])):
         known = data.edge_index if times is None else data.edge_index[:, when <= times[i]]
-        banned = {*map(tuple, known.T.tolist()), *(positives if times is None else [positives[i]])}
-        if times is None and sorted(known.T.tolist()) == sorted(known.flip(0).T.tolist()):
-            banned |= {own[::-1] for own in positives}  # the graph is undirected
+        happened = [p for j, p in enumerate(positives) if times is None or times[j] <= times[i]]
+        banned = {*map(tuple, known.T.tolist()), *happened}
+        if sorted(data.edge_index.T.tolist()) == sorted(data.edge_index.flip(0).T.tolist()):
+            banned |= {pair[::-1] for pair in happened}  # the graph is undirected
 
         def like(node, now=None if times is None else times[i]):
             if time_attr == "edge_time":

@@ -1,7 +1,7 @@
 """All combinations of the sampling options, against the oracle."""
 
 import torch
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 import raysample
@@ -30,6 +30,7 @@ def cases(draw):
         ),
     }
     seeds = draw(st.lists(st.integers(0, data["user"].num_nodes - 1), min_size=1, max_size=5))
+    assume(len(seeds) != data["user"].num_nodes or max(seeds) > 1)  # which could be a mask
     if options["time_attr"]:
         options |= {
             "input_time": [draw(st.integers(-1, 21)) for _ in seeds],

@@ -101,7 +101,7 @@ def test_copies_take_their_own_fan_outs():
 def test_a_loader_follows_its_sampler():
     data = plain_graph()
     sampler = NeighborSampler(data, [1], replace=True)
-    loader = NeighborLoader(data, [9], [0], neighbor_sampler=sampler)
+    loader = NeighborLoader(data, None, [0], neighbor_sampler=sampler)
     assert next(iter(loader)).num_edges == 1
     loader.node_sampler.num_neighbors = [4]
     assert next(iter(loader)).num_edges == 4

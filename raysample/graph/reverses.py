@@ -1,0 +1,184 @@
+"""Which edges are the reverse of which. Labels, negatives, views and times all ask here.
+
+The answer goes by the edges. A sample of one type's edges is looked up, turned round, in another
+type. The sample is chosen by edge id, so the answer is the same for any number of partitions.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from raysample.kernels import augment, book
+from raysample.kernels.jit import Array
+from raysample.sampling import pairs
+from raysample.sampling.partitions import LocalPartitions, Partitions, ask_all
+from raysample.store.schema import EdgeType
+
+EdgeKey = tuple[str, str, str]
+ReadRows = Callable[[EdgeType, str, Array], Array]  # an attribute of some edges, by its name
+
+NEARLY_ALL = 0.8
+_SAMPLE_SIZE = 1024  # which gives a share to within about 0.01
+_FEWEST = 16  # pairs, for a type that is not exactly undirected to count as such
+
+
+class Place(NamedTuple):
+    """An edge type in which a link may stand, and whether it stands there turned round."""
+
+    edge_type: EdgeType
+    flipped: bool
+
+    def ends(self, src: Any, dst: Any) -> tuple[Any, Any]:
+        """A link's ends as the source and the destination of an edge in this place."""
+        return (dst, src) if self.flipped else (src, dst)
+
+
+class Reverses:
+    """Answers for the whole graph, whatever a view hides. `memo` keeps what takes a pass."""
+
+    def __init__(self, partitions: Partitions, read: ReadRows, memo: dict[Any, Any]) -> None:
+        self._viewed, self._schema = partitions, partitions.schema
+        self._read, self._memo = read, memo
+
+    def direct(self, edge_type: EdgeType) -> list[EdgeType]:
+        """The other types that are this one's reverse.
+
+        Such a type is its twin; or it holds hardly any pairs but these, and so gives them away; or
+        it holds nearly all of these among others, as when only one of two twins was split. In the
+        last case a type that has a twin of its own is that one's reverse, and not this one's.
+        """
+        return [
+            other
+            for other in self._opposite(edge_type.key)
+            if self._are_twins(edge_type, other)
+            or self._holds(edge_type, other)
+            or (self._holds(other, edge_type) and not self._twins(other))
+        ]
+
+    def of_absent_type(self, key: EdgeKey, src: Array, dst: Array) -> list[EdgeType]:
+        """`direct` for labels of a type that has no edges, in whose place the labels speak."""
+        known = np.flatnonzero(dst >= 0)
+        sample = known[:: max(len(known) // _SAMPLE_SIZE, 1)]
+        return [
+            other
+            for other in self._opposite(key)
+            if _are_named_alike(key, other.key)
+            or _is_nearly_all(pairs.are_linked(self._whole(), other, dst[sample], src[sample]))
+        ]
+
+    def places(self, edge_type: EdgeType | None, direct: list[EdgeType]) -> list[Place]:
+        """Wherever a link of this type may stand, given its direct reverses.
+
+        The twin of a reverse holds the link again, and within one node type so does an edge either
+        way round. Each type comes first in the direction in which it holds the links as a rule.
+        """
+        found = [Place(edge_type, False)] if edge_type else []
+        found += [Place(other, True) for other in direct if other != edge_type]
+        for place in found:  # which grows
+            for twin in self._twins(place.edge_type):
+                if all(twin != known.edge_type for known in found):
+                    found.append(Place(twin, not place.flipped))
+        return found + [
+            Place(place.edge_type, not place.flipped)
+            for place in found
+            if place.edge_type.key[0] == place.edge_type.key[2]
+        ]
+
+    def is_undirected(self, edge_type: EdgeType) -> bool:
+        """Whether nearly every edge has its reverse in the same type."""
+        return edge_type.key[0] == edge_type.key[2] and self._holds(edge_type, edge_type)
+
+    def partner(self, edge_type: EdgeType) -> EdgeType | None:
+        """The one type whose edges, turned round, join this type's in a bidirectional batch.
+
+        As in PyG, the only type that runs the other way is the partner even if it is no reverse.
+        """
+        src, _, dst = edge_type.key
+        opposite = self._opposite(edge_type.key)
+        if named := [other for other in opposite if _are_named_alike(edge_type.key, other.key)]:
+            return named[0]
+        if src == dst:
+            return edge_type
+        candidates = opposite if len(opposite) < 2 else self._twins(edge_type)
+        return candidates[0] if candidates else None
+
+    def keeps_relation(self, edge_type: EdgeType, place: Place) -> bool:
+        """Whether a link stands in that place under its own relation, so that an edge with another
+        relation is another link. It does not where each relation was given an inverse one."""
+        if not (edge_type.has_relations and place.edge_type.has_relations):
+            return False
+        if place.edge_type == edge_type and not (place.flipped and self.is_undirected(edge_type)):
+            return True
+        return self._keeps(edge_type, place, *[edge_type.RELATIONS] * 2)
+
+    def keeps_time(self, edge_type: EdgeType, place: Place, names: tuple[str, str]) -> bool:
+        """Whether a link stands in that place at its own time, so that an edge at another time is
+        another event. `names` are those of the two types' times."""
+        if place.edge_type not in self._twins(edge_type):
+            return True
+        return self._keeps(edge_type, Place(place.edge_type, True), *names)
+
+    def _opposite(self, key: EdgeKey) -> list[EdgeType]:
+        types = self._schema.edge_types
+        return [other for other in types if other.key[::-2] == key[::2] and other.key != key]
+
+    def _twins(self, edge_type: EdgeType) -> list[EdgeType]:
+        return [one for one in self._opposite(edge_type.key) if self._are_twins(edge_type, one)]
+
+    def _are_twins(self, first: EdgeType, second: EdgeType) -> bool:
+        """Whether each type is the other turned round, or nearly, or is named so."""
+        if _are_named_alike(first.key, second.key):
+            return True
+        return self._holds(first, second) and self._holds(second, first)
+
+    def _holds(self, holder: EdgeType, held: EdgeType) -> bool:
+        """Whether `holder` has the reverses of nearly all edges of `held`."""
+        if holder.id in held.mirrors:
+            return True
+        if (key := ("holds", holder.id, held.id)) not in self._memo:
+            src, dst = self._sample(held)[1:]
+            if holder == held:  # loops say nothing, and a few pairs may be mutual by chance
+                src, dst = np.unique([src[src != dst], dst[src != dst]], axis=1)
+            found = pairs.are_linked(self._whole(), holder, dst, src)
+            self._memo[key] = _is_nearly_all(found) and (holder != held or len(found) >= _FEWEST)
+        return bool(self._memo[key])
+
+    def _keeps(self, edge_type: EdgeType, place: Place, name: str, name_there: str) -> bool:
+        """Whether the pairs that also stand in that place nearly all have the same value there."""
+        if (key := ("keeps", edge_type.id, place.edge_type.id, place.flipped, name)) in self._memo:
+            return bool(self._memo[key])
+        ids, src, dst = self._sample(edge_type)
+        found, ids_there = pairs.edges_between(self._viewed, place.edge_type, *place.ends(src, dst))
+        values = self._read(edge_type, name, ids[found]).ravel()
+        is_same = values == self._read(place.edge_type, name_there, ids_there).ravel()
+        keeps = len(np.unique(found[is_same])) >= NEARLY_ALL * len(np.unique(found))
+        self._memo[key] = keeps
+        return keeps
+
+    def _sample(self, edge_type: EdgeType) -> Array:
+        """int64 [3, about `_SAMPLE_SIZE`]: the ids, sources and destinations of some edges."""
+        if (key := ("sample", edge_type.id)) not in self._memo:
+            self._memo[key] = np.concatenate(ask_all(self._viewed, _sample_edges, edge_type), 1)
+        sample: Array = self._memo[key]
+        return sample
+
+    def _whole(self) -> Partitions:
+        return self._viewed.extended([{}] * self._viewed.parts).with_rules({})
+
+
+def _are_named_alike(first: EdgeKey, second: EdgeKey) -> bool:
+    return first[1] == f"rev_{second[1]}" or second[1] == f"rev_{first[1]}"
+
+
+def _is_nearly_all(found: Array) -> bool:
+    return len(found) > 0 and bool(found.mean() >= NEARLY_ALL)
+
+
+def _sample_edges(local: LocalPartitions, edge_type: EdgeType) -> Array:
+    partition = local.only
+    colptr, edges = (partition.arrays[f"{edge_type.id}/{name}"] for name in ("colptr", "edges"))
+    positions = augment.drawn_edges(edges, augment.threshold(_SAMPLE_SIZE / (edge_type.count or 1)))
+    columns = np.searchsorted(colptr, positions.astype(colptr.dtype), "right") - 1
+    dst = book.ids_at(partition.index, columns, partition.parts)
+    return np.stack([edges[positions, 1], edges[positions, 0], dst], dtype=np.int64)
