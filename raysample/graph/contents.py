@@ -1,13 +1,14 @@
 """What a PyG object holds: its types, its edges, and which attributes have rows."""
 
 import copy
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch_geometric.data import Data, FeatureStore, GraphStore, HeteroData, remote_backend_utils
+from torch_geometric.data import Data, FeatureStore, GraphStore, HeteroData
 from torch_geometric.data.storage import N_KEYS
 from torch_geometric.typing import SparseTensor, TensorFrame
 
@@ -18,6 +19,7 @@ from raysample.store.checks import checked_ids
 from raysample.store.schema import NODE, RELATION, Column, EdgeType, NodeType, Schema
 
 _STRUCTURE = ("edge_index", "adj_t")
+_LABELS = ("y", "train_mask", "val_mask", "test_mask")  # usually of nodes, but not always
 
 
 @dataclass(frozen=True)
@@ -56,32 +58,46 @@ def as_data(source: Any, with_edges: bool = True) -> Any:
     if features is graph and isinstance(features, Data | HeteroData) and features.num_edges:
         return features
     edge_keys = list(dict.fromkeys(attr.edge_type for attr in graph.get_all_edge_attrs()))
-    typed = edge_keys != [None]
+    attrs = features.get_all_tensor_attrs()
+    typed = any(key is not None for key in edge_keys or [attr.group_name for attr in attrs])
     data = HeteroData() if typed else Data()
-    for attr in features.get_all_tensor_attrs():
+    for attr in attrs:
         count = features.get_tensor_size(copy.copy(attr))[0]
         store = data[attr.group_name] if typed else data
         store[attr.attr_name] = StoredFeature(features, attr, count)
-        if isinstance(attr.group_name, str) and typed:
-            store.num_nodes = min(count, store.get("num_nodes", count))
-    for key in edge_keys:
-        sizes = remote_backend_utils.size(features, graph, key) if typed else _size(graph, data)
-        for end, count in zip(key[::2] if typed else [None], sizes):
-            (data[end] if typed else data).num_nodes = count
+    for key in edge_keys if typed else [None]:
         edge_index = torch.empty(2, 0, dtype=torch.int64)
-        if with_edges:
+        if with_edges and edge_keys:
             row, col, _ = graph.coo([key] if typed else None)
             edge_index = torch.stack([row[key], col[key]] if typed else [row, col])
         (data[key] if typed else data).edge_index = edge_index
+    if typed:
+        ends = [end for key in edge_keys for end in key[::2]]
+        for node_type in dict.fromkeys([*data.node_types, *ends]):
+            data[node_type].num_nodes = _count_in_stores(graph, node_type, data[node_type])
+    else:
+        data.num_nodes = _count_in_stores(graph, None, data)
     return data
 
 
-def _size(graph: Any, data: Any) -> tuple[int, ...]:
-    sizes = [attr.size for attr in graph.get_all_edge_attrs() if attr.size]
-    counts = [len(value) for name, value in data.items() if "edge" not in name]
-    if not sizes and not counts:
-        raise ValueError("The number of nodes is unknown: give the GraphStore's edges a 'size'")
-    return (max(sizes[0]) if sizes else min(counts),)
+def _count_in_stores(graph: GraphStore, node_type: str | None, features: Any) -> int:
+    """The nodes that the edges' sizes span, or else those that every feature has a row for."""
+    sizes = [
+        size
+        for attr in graph.get_all_edge_attrs()
+        if attr.size
+        for end, size in zip(attr.edge_type[::2] if attr.edge_type else (None, None), attr.size)
+        if end == node_type
+    ]
+    if sizes:
+        return int(max(sizes))
+    counts = [len(value) for name, value in features.items() if node_type or "edge" not in name]
+    if not counts:
+        of_type = f" of {node_type!r}" if node_type else ""
+        raise ValueError(
+            f"The number of nodes{of_type} is unknown: give the GraphStore's edges a 'size'"
+        )
+    return min(counts)
 
 
 def store_of(data: Any, table: NodeType | EdgeType) -> Any:
@@ -201,24 +217,67 @@ def attributes(data: Any, schema: Schema) -> dict[str, Attributes]:
     groups = [(table,) for table in schema.tables] if schema.heterogeneous else [schema.tables]
     for tables in groups:
         store = store_of(data, tables[0])
-        for name, value in store.items():
-            if name in _STRUCTURE:
-                continue
-            axis, size = _rows(data, store, name, value) or (0, -1)
-            fitting = [table for table in tables if table.count == size]
-            if len(fitting) == 2 and ("edge" in name or name in ("e_id", schema.weight_attr)):
-                fitting.reverse()
-            if name in N_KEYS and isinstance(tables[0], NodeType) and size > tables[0].count:
-                fitting = [tables[0]]
-            if fitting:
-                found[fitting[0].id].rows[name] = Foreign(value, axis)
-            else:
-                found[(tables[0] if schema.heterogeneous else schema.graph).id].constants[name] = (
-                    value
-                )
+        shapes = {
+            name: _rows(data, store, name, value)
+            for name, value in store.items()
+            if name not in _STRUCTURE
+        }
+        feature_sizes = {shape[1] for name, shape in shapes.items() if shape and name in N_KEYS}
+        for name, shape in shapes.items():
+            value = store[name]
+            if shape is not None:
+                axis, size = shape
+                is_of_edges = "edge" in name or name in ("e_id", schema.weight_attr)
+                table = _owner(tables, name, value, size, is_of_edges, feature_sizes)
+                if table is not None:
+                    found[table.id].rows[name] = Foreign(value, axis)
+                    continue
+            holder = tables[0] if schema.heterogeneous else schema.graph
+            found[holder.id].constants[name] = value
     if schema.heterogeneous:
         found[schema.graph.id].constants.update(data._global_store.items())
     return found
+
+
+def _owner(
+    tables: Sequence[NodeType | EdgeType],
+    name: str,
+    value: Any,
+    size: int,
+    is_of_edges: bool,
+    feature_sizes: set[int],
+) -> NodeType | EdgeType | None:
+    """The one of `tables` that an attribute with `size` rows describes, or None for a constant.
+
+    `is_of_edges` tells what its name suggests. `feature_sizes` are the row counts of `x` and the
+    like, which may have spare rows after those of the nodes.
+    """
+    nodes = next((table for table in tables if isinstance(table, NodeType)), None)
+    edges = next((t for t in tables if isinstance(t, EdgeType) and t.count == size), None)
+    if nodes is not None and nodes.count == size:
+        return edges if edges is not None and is_of_edges else nodes  # as PyG decides
+    if nodes is not None and size > nodes.count:
+        is_beside_features = size in feature_sizes and not is_of_edges
+        if name in N_KEYS or (is_beside_features and (edges is None or name == "y")):
+            return nodes
+        if is_beside_features:
+            raise ValueError(
+                f"'{name}' has {size} rows, as both the edges and the node features do. Cut it to "
+                f"the {nodes.count} nodes if it is theirs, or else put 'edge' in its name."
+            )
+        is_of_nodes = isinstance(value, StoredFeature) and (len(tables) == 1 or not is_of_edges)
+        if edges is None and is_of_nodes:
+            return nodes
+        if edges is None and name in _LABELS:
+            raise ValueError(
+                f"'{name}' has {size} rows for {nodes.count} nodes. Cut it to one row for each "
+                "node, or give it another name if every batch should hold all of it."
+            )
+    lacks_nodes = nodes is not None and name in N_KEYS and size > 1
+    if edges is None and (lacks_nodes or isinstance(value, StoredFeature)):
+        counts = {table.key: table.count for table in tables}
+        raise ValueError(f"'{name}' has {size} rows, but needs one for each of {counts}")
+    return edges
 
 
 def whole(foreign: Foreign) -> Any:
