@@ -5,6 +5,8 @@ from numbers import Number
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 import torch
 from msgspec.structs import replace
 from pyarrow import fs
@@ -16,7 +18,7 @@ from raysample.graph.write import as_stored, shares_of, with_tables
 from raysample.kernels.jit import Array
 from raysample.store.location import Location, PathLike
 from raysample.store.manifest import read_manifest
-from raysample.store.schema import NodeType, Schema, Table
+from raysample.store.schema import EdgeType, NodeType, Schema
 from raysample.store.writer import drafting
 
 
@@ -30,26 +32,29 @@ def add_column(
 ) -> None:
     """Add a node or edge attribute to a store, with a row for each id, without rebuilding it.
 
-    A dict, or a pandas object whose index has a name or is not integers, is by node key instead.
     The number of rows tells the type; where it does not, pass (type, name), or in a homogeneous
     graph put `edge` in an edge attribute's name. Readers that are running keep what they opened.
+
+    For nodes, a dict goes by key, and so does a pandas object whose index has a name, is not
+    integers, or holds the store's keys. An unnamed index that is 0 to N-1 in another order is
+    refused, since it may be ids or a leftover from sorting.
     """
     store = Location.of(path, filesystem)
     key, name = name if isinstance(name, tuple) else (None, name)
     if not isinstance(name, str) or name in ("", "edge_index", "adj_t", "num_nodes"):
         raise ValueError(f"'name' cannot be {name!r}")
-    is_dict, (keys, values) = isinstance(values, Mapping), _keyed(values)
-    stored, column = as_stored(name, Foreign(values))
+    rows = _rows_of(values) if isinstance(values, Mapping) else values
+    stored, column = as_stored(name, Foreign(rows))
     read_manifest(store)  # so that a missing store is named as such
     with drafting(store, overwrite=True) as draft:
         manifest = read_manifest(store)
         schema, parts = manifest.schema, len(manifest.partitions)
         table = _table_for(schema, key, name, len(stored))
-        if keys is not None and isinstance(table, NodeType):
-            order = _order(open_graph(path, filesystem=filesystem), table, keys)
-            stored = stored[order] if isinstance(stored, np.ndarray) else stored.take(order)
-        elif is_dict or (keys is not None and _are_shuffled_ids(keys)):
-            raise TypeError("'values' is by key, but edges have no keys: pass an array in id order")
+        if isinstance(values, Mapping) or hasattr(values, "iloc"):
+            with open_graph(path, filesystem=filesystem) as graph:
+                order = _row_order(graph, table, values)
+            if order is not None:
+                stored = stored[order] if isinstance(stored, np.ndarray) else stored.take(order)
         sharing = [table] if schema.heterogeneous else [*schema.tables, schema.graph]
         if name in (schema.weight_attr, *(schema.times.attrs if schema.times else ())):
             raise ValueError(f"'name' is {name!r}, by which the store is sampled; rebuild it")
@@ -72,19 +77,62 @@ def add_column(
         )
 
 
-def _keyed(values: Any) -> tuple[Any, Any]:
-    """The rows' keys, if they have any, and the rows."""
+def _rows_of(by_key: Mapping[Any, Any]) -> Any:
+    rows = list(by_key.values())
+    if all(map(torch.is_tensor, rows)):
+        return torch.stack(rows)
+    are_numbers = all(isinstance(row, Number | np.generic | np.ndarray) for row in rows)
+    return np.array(rows) if are_numbers else rows
+
+
+def _row_order(graph: Graph, table: NodeType | EdgeType, values: Any) -> Array | None:
+    """For each id, its row of a dict or a pandas object. None if the rows are in the ids' order."""
+    no_keys = "'values' is by key, but edges have no keys: pass an array in id order"
     if isinstance(values, Mapping):
-        rows = list(values.values())
-        if all(map(torch.is_tensor, rows)):
-            return list(values), torch.stack(rows)
-        are_numbers = all(isinstance(row, Number | np.generic | np.ndarray) for row in rows)
-        return list(values), np.array(rows) if are_numbers else rows
-    if hasattr(values, "iloc") and (
-        values.index.name is not None or values.index.dtype.kind not in "iu"
-    ):
-        return values.index.to_numpy(), values
-    return None, values
+        if isinstance(table, EdgeType):
+            raise TypeError(no_keys)
+        return _order(graph, table, list(values))
+    index, keys = values.index, values.index.to_numpy()
+    may_be_row_numbers = index.name is None and index.dtype.kind in "iu"
+    if may_be_row_numbers and _are_shuffled_ids(keys):
+        raise ValueError(
+            f"The index of 'values' holds 0 to {len(keys) - 1} out of order, so its rows may go by "
+            "that index or by position. Pass values.sort_index() for the first, or "
+            "values.to_numpy() for the second."
+        )
+    if isinstance(table, NodeType):
+        is_by_key = not may_be_row_numbers or _are_mostly_keys(graph, table, keys)
+        return _order(graph, table, keys) if is_by_key else None
+    if _are_shuffled_ids(keys):
+        raise TypeError(no_keys)
+    if index.nlevels == 2 and _are_other_pairs(graph, table, index):
+        raise ValueError(
+            "The index of 'values' holds pairs of node keys that are not the edges in the order of "
+            "their ids. Put the rows in that order, and pass values.to_numpy()."
+        )
+    return None
+
+
+def _are_mostly_keys(graph: Graph, table: NodeType, numbers: Array) -> bool:
+    """Whether an unnamed index of integers means keys. A few wrong ones do not change that."""
+    ids = np.arange(table.count)
+    if table.key_column is None or np.array_equal(numbers, ids):
+        return False
+    keys = pa.array(graph.node_keys(ids, table.key))
+    found = pc.is_in(keys, pa.array(numbers).cast(keys.type, safe=False))
+    return bool(2 * found.true_count > table.count)
+
+
+def _are_other_pairs(graph: Graph, table: EdgeType, index: Any) -> bool:
+    """Whether an index of two levels names nodes, but not the ends of each edge in turn."""
+    try:
+        ends = [
+            graph.node_ids(index.get_level_values(level).to_numpy(), node_type)
+            for level, node_type in enumerate(table.key[::2])
+        ]
+    except KeyError:
+        return False
+    return not torch.stack(ends).equal(graph.edge_index(table.key))
 
 
 def _are_shuffled_ids(keys: Any) -> bool:
@@ -105,7 +153,7 @@ def _order(graph: Graph, table: NodeType, keys: Any) -> Array:
     return np.argsort(ids)
 
 
-def _table_for(schema: Schema, key: Any, name: str, count: int) -> Table:
+def _table_for(schema: Schema, key: Any, name: str, count: int) -> NodeType | EdgeType:
     tables = schema.tables if key is None else [schema.table(key)]
     fitting = [table for table in tables if table.count == count]
     if len(fitting) == 2 and not schema.heterogeneous:

@@ -9,6 +9,7 @@ import pyarrow as pa
 from msgspec.structs import replace
 from pyarrow import fs
 from torch import Tensor
+from torch_geometric.data import HeteroData
 
 from raysample.batch.payload import Foreign
 from raysample.graph import contents
@@ -18,7 +19,7 @@ from raysample.kernels import book
 from raysample.kernels.jit import Array
 from raysample.store.location import Location, PathLike
 from raysample.store.partition import pack_values
-from raysample.store.schema import ARROW, Column, EdgeType, Schema, Table
+from raysample.store.schema import ARROW, Column, EdgeType, NodeType, Schema, Table
 from raysample.store.tally import complete
 from raysample.store.writer import choose_partitions, drafting
 
@@ -33,13 +34,26 @@ def write_graph(
     overwrite: bool = False,
     filesystem: fs.FileSystem | None = None,
 ) -> None:
-    """Store a `Data`, a `HeteroData` or a (`FeatureStore`, `GraphStore`) pair.
+    """Store a `Data`, a `HeteroData`, a (`FeatureStore`, `GraphStore`) pair or a `Graph`.
 
     By default each partition holds about a gigabyte. A crash leaves the old store, or none.
+    A `Graph` keeps its keys and vocabularies, and its times and weights unless others are named;
+    `time_attr=False` drops its times.
     """
-    data = data.to_pyg() if isinstance(data, Graph) else contents.as_data(data)
+    source = data if isinstance(data, Graph) else None
+    if source is None:
+        data = contents.as_data(data)
+    else:
+        data = _as_typed(source)
+        if time_attr is None and source.schema.times:
+            time_attr = source.schema.times.attrs
+        if weight_attr is None:
+            weight_attr = source.schema.weight_attr
     topology = Topology.of(data, time_attr, weight_attr)
     schema, rows, tensors = _described(data, topology.schema)
+    if source is not None:
+        schema = _with_meanings(schema, source, data)
+        rows |= _node_keys(source)
     size = sum(own.nbytes for _, own in rows.values()) + 8 * sum(t.count for t in schema.edge_types)
     parts = choose_partitions(num_partitions, size)
     with drafting(Location.of(path, filesystem), overwrite) as draft:
@@ -53,6 +67,62 @@ def write_graph(
             files.append([draft.write(f"part-{part}", shares or [("empty", np.empty(0))])])
             tallies += own
         draft.publish(complete(schema, tallies), files)
+
+
+def _as_typed(graph: Graph) -> HeteroData:
+    """The graph in memory, with types even if it has none: in a `Data` with as many edges as nodes,
+    only a name would tell whose an attribute is."""
+    data = graph.to_pyg()
+    if graph.schema.heterogeneous:
+        return data
+    (nodes, edges), payload = graph.schema.tables, graph.payload()
+    of_nodes = {"num_nodes", *payload.names(nodes)}
+    of_edges = {"edge_index", "e_id", *payload.names(edges)}
+    typed = HeteroData()
+    for name, value in data.items():
+        if name in of_nodes:
+            typed[nodes.key][name] = value
+        elif name in of_edges:
+            typed[edges.key][name] = value
+        else:
+            typed[name] = value
+    return typed
+
+
+def _with_meanings(schema: Schema, source: Graph, data: HeteroData) -> Schema:
+    """`schema` with what only the store of `source` knows, since `data` holds bare numbers."""
+    known = {table.key: table for table in source.schema.tables}
+    tables: list[Table] = []
+    for table in schema.tables:
+        old, columns = known[table.key], dict(table.columns)
+        for name in columns.keys() & old.columns.keys():
+            labels, names = old.columns[name].labels, old.columns[name].names
+            columns[name] = replace(columns[name], labels=labels, names=names)
+        if isinstance(old, NodeType):
+            tables.append(replace(table, columns=columns, key_column=old.key_column))
+            continue
+        added = old.added_mirrors
+        if added and source.is_view:
+            added = int((data[old.key].e_id >= old.count - added).sum())
+        tables.append(replace(table, columns=columns, added_mirrors=added))
+    times, old_times = schema.times, source.schema.times
+    if times and old_times and set(times.attrs) <= set(old_times.attrs):
+        kind = "datetime" if old_times.kind == "datetime" else times.kind
+        times = replace(times, kind=kind, float_dtype=old_times.float_dtype)
+    schema = with_tables(schema, tables)
+    return replace(schema, heterogeneous=source.schema.heterogeneous, times=times)
+
+
+def _node_keys(graph: Graph) -> dict[str, tuple[Table, Any]]:
+    """The arrays of the users' keys."""
+    arrays: dict[str, tuple[Table, Any]] = {}
+    for table in graph.schema.node_types:
+        if (column := table.key_column) is not None:
+            keys = graph.node_keys(np.arange(table.count), table.key)
+            is_text = column.dtype == ARROW
+            values = pa.array(keys, pa.large_string()) if is_text else np.array(keys, column.dtype)
+            arrays[f"{table.id}/keys"] = table, values
+    return arrays
 
 
 def with_tables(schema: Schema, tables: list[Any]) -> Schema:

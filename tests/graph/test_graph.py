@@ -149,3 +149,69 @@ def test_a_view_hides_a_reverse_by_its_own_time_alone(born, tmp_path):
     graph = raysample.open_graph(stored(data, tmp_path, time_attr=("time", "edge_time")))
     assert graph.view(torch.tensor([True, True, True, False])).to_pyg().e_id.tolist() == [0, 1]
     assert graph.view(torch.tensor([False, True, True, True])).to_pyg().e_id.tolist() == [2, 3]
+
+
+def numbered_store(keys, folder):
+    links = pd.DataFrame({"src": keys[:-1], "dst": keys[1:]})
+    raysample.build_graph(folder / "numbered.graph", edges=links)
+    return folder / "numbered.graph"
+
+
+@pytest.mark.parametrize("as_frame", [False, True])
+@pytest.mark.parametrize("keys", [[30, 10, 40, 20], [3, 1, 4, 2], [3 << 40, 1, 4 << 40, 2]])
+def test_an_unnamed_index_of_keys_goes_by_key(keys, as_frame, tmp_path):
+    path, scores = numbered_store(keys, tmp_path), pd.Series({key: key / 2 for key in keys})
+    raysample.add_column(path, "score", scores.to_frame() if as_frame else scores)
+    found = raysample.open_graph(path).column("score")
+    assert found.flatten().tolist() == [key / 2 for key in sorted(keys)]
+    with pytest.raises(ValueError, match="key 99"):
+        raysample.add_column(path, "typo", scores.set_axis([*keys[:3], 99]))
+
+
+@pytest.mark.parametrize("keys", [[30, 10, 40, 20], [2, 0, 3, 1], list("cadb")])
+@pytest.mark.parametrize("index", [[2, 0, 3, 1], [2, 0, 1]], ids=["nodes", "edges"])
+def test_shuffled_row_numbers_are_refused_and_others_go_by_position(keys, index, tmp_path):
+    path, rows = numbered_store(keys, tmp_path), list(range(len(index)))
+    with pytest.raises(ValueError, match="index.*sort_index.*to_numpy"):
+        raysample.add_column(path, "score", pd.Series(rows, index))
+    for leftover in rows, [7 * number + 100 for number in index]:
+        raysample.add_column(path, "score", pd.Series(rows, leftover), overwrite=True)
+        assert raysample.open_graph(path).column("score").tolist() == rows
+
+
+def test_an_index_of_pairs_must_list_the_edges_in_order(tmp_path):
+    path = numbered_store(list("cadb"), tmp_path)
+    scores = pd.Series({("c", "a"): 0, ("a", "d"): 1, ("d", "b"): 2})
+    with pytest.raises(ValueError, match="index.*pairs"):
+        raysample.add_column(path, "score", scores.sort_index())
+    raysample.add_column(path, "score", scores)
+    assert raysample.open_graph(path).column("score").tolist() == [0, 1, 2]
+
+
+@pytest.mark.parametrize("keys", [list("abc"), [10, 20, 30]])
+@pytest.mark.parametrize("times", [np.float32([1, 2, 3]), pd.date_range("2024", periods=3)])
+@pytest.mark.parametrize(
+    "options", [{}, {"undirected": True}, {"src_type": "u", "dst_type": "v", "undirected": True}]
+)
+def test_a_graph_that_is_written_again_loses_nothing(keys, times, options, tmp_path):
+    """The first has as many edges as nodes."""
+    links = pd.DataFrame({"src": keys, "dst": keys[1:] + keys[:1], "at": times, "w": [1, 2, 3]})
+    roles = {"time": "at", "weight": "w", "relation": "how"}
+    raysample.build_graph(tmp_path / "a", links.assign(how=list("xyx")), **roles, **options)
+    old = raysample.open_graph(tmp_path / "a")
+    raysample.write_graph(old, tmp_path / "b", 2)
+    new = raysample.open_graph(tmp_path / "b")
+    assert (new.fingerprint, new.schema.times) == (old.fingerprint, old.schema.times)
+    assert new.schema.edge_types == old.schema.edge_types
+    assert same([new.to_pyg()], [old.to_pyg()])
+    assert new.node_ids(keys, new.schema.node_types[0].key).tolist() == [0, 1, 2]
+    raysample.write_graph(old, tmp_path / "c", time_attr=False)
+    assert raysample.open_graph(tmp_path / "c").schema.times is None
+
+
+def test_a_written_view_counts_the_mirrors_that_it_shows(tmp_path):
+    links = pd.DataFrame({"src": [0, 1, 2], "dst": [1, 2, 3], "split": ["train", "test", "train"]})
+    raysample.build_graph(tmp_path / "a", links, edge_split="split", undirected=True)
+    raysample.write_graph(raysample.open_graph(tmp_path / "a").view("train_mask"), tmp_path / "b")
+    (edge_type,) = raysample.open_graph(tmp_path / "b").schema.edge_types
+    assert (edge_type.count, edge_type.added_mirrors) == (4, 2)
