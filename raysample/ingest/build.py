@@ -19,6 +19,7 @@ from raysample.ingest.routing import EdgeRouter, NodeRouter, Spill, Spiller
 from raysample.ingest.rows import InputError
 from raysample.ingest.spec import GraphSpec, check
 from raysample.ingest.staging import Edges, Staged, Staging
+from raysample.ingest.unused import check_options_are_used
 from raysample.store.location import Location
 from raysample.store.manifest import Manifest
 from raysample.store.schema import NODE, RELATION, EdgeType, NodeType, Origin, Remark, Schema, Times
@@ -43,6 +44,7 @@ def build(
     choose_partitions(num_partitions, 0)
     nodes, edges = open_inputs(spec, filesystem)
     inputs = [*nodes.values(), *edges]
+    check_options_are_used(inputs)
     sources = [source for given in inputs for source, _ in given.sources.values()]
     matrices = [given.npy for given in inputs if given.npy]
     size = sum(s.size for s in sources) + sum(4 * npy.count * npy.width for npy in matrices)
@@ -108,13 +110,22 @@ class _Plan:
             )
         own_time = any(edge_type.own_time for edge_type in edge_types)
         attrs = tuple(dict.fromkeys(["time", time_name])) if own_time else ("time",)
+        times = None
+        if staging.time_kind:
+            times = Times(attrs, staging.time_kind, float_dtype=self._narrowest_time())
         return Schema(
             heterogeneous=heterogeneous,
             node_types=node_types,
             edge_types=tuple(edge_types),
-            times=Times(attrs, staging.time_kind) if staging.time_kind else None,
+            times=times,
             weight_attr=attributes.WEIGHT if any(t.weighted for t in edge_types) else None,
         )
+
+    def _narrowest_time(self) -> str:
+        """The narrowest type of float in which a time came."""
+        types = {time for table in self.tables.values() for time in table.types("time")}
+        bits = min((time.bit_width for time in types if pa.types.is_floating(time)), default=64)
+        return f"float{bits}"
 
     def _node_type(self, id_: str, name: str) -> NodeType:
         nodes, columns = self.staging.nodes[name], {}
@@ -148,6 +159,7 @@ class _Plan:
                 timed=own_time or staging.nodes[key[0]].time_keys is not None,
                 own_time=own_time,
                 weighted="weight" in table.roles,
+                added_mirrors=mirrors,
             )
             for at, key in enumerate(keys)
         ]

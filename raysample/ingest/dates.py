@@ -2,6 +2,7 @@
 
 import contextlib
 import datetime
+import re
 
 import duckdb
 import pyarrow as pa
@@ -11,6 +12,7 @@ from raysample.ingest.database import database
 from raysample.ingest.rows import InputError
 
 DAY_OR_MONTH_FIRST = r"^\d{1,2}[-/]\d{1,2}[-/]\d{2,4}\b"
+FINE_SECONDS = r"(?P<microseconds>:\d\d[.,]\d{6})(?P<nanoseconds>\d{1,3})"
 # DuckDB gives each of these one of its meanings: BST is Bangladesh, and AST is Alaska.
 AMBIGUOUS_ZONE = r"(?i)(^|[^a-z])(ACT|ART|AST|BST|CST|ECT|IST|NST|SST)($|[^a-z0-9])"
 _DAYS = (
@@ -26,11 +28,19 @@ _SAMPLE = 64
 
 
 def parse_dates(text: pa.Array, time_format: str | None) -> pa.Array:
-    """Timestamps, null where there is none. A time without a zone is in UTC."""
+    """Timestamps, null where there is none. A time without a zone is in UTC.
+
+    Unless their unit is nanoseconds, they are cut off after the microsecond.
+    """
+    if time_format and re.search(r"(?<!:%S[.,])%n", time_format):
+        raise InputError(
+            f"The time format {time_format!r} would lose nanoseconds: '%n' must follow ':%S.'"
+        )
     for zone in () if time_format else (None, "UTC"):
         with contextlib.suppress(pa.ArrowInvalid):  # only Arrow keeps nanoseconds
             text[:1].cast(pa.timestamp("ns", zone))  # failing on every row would take long
             return text.cast(pa.timestamp("ns", zone))
+    text = pc.replace_substring_regex(text, FINE_SECONDS, r"\1000")  # or DuckDB may round
     sample = pa.table({"text": text[:: len(text) // _SAMPLE + 1]})
     with database(dates=pa.table({"text": text}), sample=sample) as connection:
         formats: list[str | list[str]] = [time_format] if time_format else [*_fitting(connection)]

@@ -8,7 +8,7 @@ from pyarrow import fs
 from raysample.ingest import pieces
 from raysample.ingest.npy import NpyFile
 from raysample.ingest.rows import InputError
-from raysample.ingest.selection import Roles, expected_names, select
+from raysample.ingest.selection import Roles, expected_names, select, select_like
 from raysample.ingest.sources import Source, locate, named_like, open_source
 from raysample.ingest.spec import EdgeTable, GraphSpec, NodeTable, SplitFiles, TableSpec
 
@@ -52,8 +52,11 @@ def _open(table: TableSpec, filesystem: fs.FileSystem | None) -> Input:
     for split, file in files.items():
         source = open_source(file, table, expected_names(table), filesystem)
         if sources:
-            source = named_like(source, next(iter(sources.values()))[0])
-        sources[split] = source, select(table, source)
+            first, first_roles = next(iter(sources.values()))
+            source = named_like(source, first)
+            sources[split] = source, select_like(table, source, first_roles)
+        else:
+            sources[split] = source, select(table, source)
     return Input(replace(table, file=None), sources)
 
 

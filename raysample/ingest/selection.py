@@ -3,7 +3,7 @@
 import fnmatch
 import re
 from collections.abc import Sequence
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import pyarrow as pa
 
@@ -17,9 +17,15 @@ Roles: TypeAlias = dict[str, tuple[str, ...]]  # role -> the names of its column
 _SINGLE = ("key", "src", "dst", "relation", "time", "weight", "y", "split")
 _SEVERAL = ("x", "categories", "lists")
 _OTHERS = ("relation", "time", "weight", "y", "split")  # whose columns are seldom keys too
+_NO_FEATURES = ("y", "split", "key", "src", "dst", "relation", "references")
 _ENDS, _TRIPLE = ("src", "dst"), ("src", "relation", "dst")
 _SOURCE = re.compile(r"(src|source|from)([ _]?(node|id))*", re.IGNORECASE)
 _EDGE_ID = re.compile(r"(e|edge|row)?[ _]?(id|index)|row", re.IGNORECASE)
+
+
+class _Match(NamedTuple):
+    name: str
+    is_named: bool  # by itself, and not through a range or a pattern
 
 
 def _asked(spec: TableSpec) -> dict[str, list[ColumnRef]]:
@@ -38,19 +44,66 @@ def expected_names(spec: TableSpec) -> set[str]:
 
 
 def select(spec: TableSpec, source: Source) -> Roles:
+    """The columns of each role."""
     names, title = source.names, source.title
-    roles = {
-        role: tuple(
-            name
-            for ref in refs
-            for name in (
-                _several(ref, names, title) if role in _SEVERAL else [column(ref, names, title)]
-            )
-        )
-        for role, refs in _asked(spec).items()
+    asked = _asked(spec)
+    features = {
+        role: [match for ref in refs for match in _several(ref, names, title)]
+        for role, refs in asked.items()
+        if role in _SEVERAL
     }
+    roles = {
+        role: tuple(match.name for match in features[role])
+        if role in features
+        else tuple(column(ref, names, title) for ref in refs)
+        for role, refs in asked.items()
+    }
+    roles = _with_defaults(spec, source, roles)
+    return roles | {role: _features(role, found, roles, title) for role, found in features.items()}
+
+
+def select_like(spec: TableSpec, source: Source, first: Roles) -> Roles:
+    """The columns of a later split's file, which must mean what those of the `first` do."""
+    names = [name for columns in first.values() for name in columns]
+    if all(not name.isdigit() and _matches(name, source.names) for name in names):
+        return first
+    roles = select(spec, source)
+    for role in roles.keys() & _SEVERAL:
+        here, there = roles[role], first[role]
+        if len(here) == len(there) and any(name.isdigit() for name in here + there):
+            continue  # without a header, columns go by position
+        if sorted(map(str.casefold, here)) != sorted(map(str.casefold, there)):
+            raise InputError(
+                f"'{source.title}' has the columns {shown(list(here))} for {role!r}, but the "
+                f"first split has {shown(list(there))}"
+            )
+        roles[role] = there
+    return roles
+
+
+def _features(role: str, found: list[_Match], roles: Roles, title: str) -> tuple[str, ...]:
+    """A range or a pattern passes over the label, and over the columns that shape the graph."""
+    taken = {name for other in _NO_FEATURES for name in roles.get(other, ())}
+    kept = tuple(match.name for match in found if match.is_named or match.name not in taken)
+    if not kept:
+        raise InputError(
+            f"{role!r} takes only {shown([match.name for match in found])} of '{title}', and a "
+            "range or a pattern passes over the label, split, key, ends and relation"
+        )
+    for label in roles.get("y", ()):
+        if label in kept and len(kept) > 1:
+            raise InputError(
+                f"The column {label!r} of '{title}' is the label 'y', and is also listed in "
+                f"{role!r}, so a model would read its answer. Take it out of that list."
+            )
+    return kept
+
+
+def _with_defaults(spec: TableSpec, source: Source, roles: Roles) -> Roles:
+    """With the key, or the ends, that the user did not name."""
+    title = source.title
     if isinstance(spec, NodeTable) and spec.key is None:
-        key, *_ = _matches("id", names) or [_default_key(source, roles)]
+        key, *_ = _matches("id", source.names) or [_default_key(source, roles)]
         return {"key": (key,), **roles}
     if isinstance(spec, EdgeTable):
         is_triples = isinstance(spec.file, SplitFiles)
@@ -83,7 +136,7 @@ def _doubt(source: Source, what: str, options: str, *readings: Sequence[str]) ->
     return InputError(f"The {what} in '{source.title}' may be {either}. Say which with {options}.")
 
 
-def _first_values(source: Source, names: list[str]) -> dict[str, pa.Array]:
+def first_values(source: Source, names: list[str]) -> dict[str, pa.Array]:
     rows = next(source.pieces[0].read(names, skip_bad=True), None)
     return rows.columns if rows else dict.fromkeys(names, pa.array([], pa.string()))
 
@@ -92,7 +145,7 @@ def _row_numbers(source: Source) -> str | None:
     """The unnamed first column, unless it holds words."""
     if (name := source.unnamed) is None:
         return None
-    values = _first_values(source, [name])[name].drop_null()
+    values = first_values(source, [name])[name].drop_null()
     return None if is_string(values) and not matches(values, r"^\d+$").all() else name
 
 
@@ -110,7 +163,7 @@ def _default_key(source: Source, roles: Roles) -> str:
     key = next((name for name in source.index if name in free), free[0])
     if key in roles.get("x", ()) or key == _row_numbers(source):
         others = [n for n in _free(source, roles, _OTHERS + _SEVERAL) if n != key]
-        for name, values in _first_values(source, others).items() if others else ():
+        for name, values in first_values(source, others).items() if others else ():
             if _could_be_keys(values):
                 raise _doubt(source, "key", "--key", [key], [name])
     return key
@@ -183,14 +236,15 @@ def _matches(ref: ColumnRef, names: Sequence[str]) -> list[str]:
     return [names[position - 1]] if 1 <= position <= len(names) else []
 
 
-def _several(ref: ColumnRef, names: Sequence[str], title: str) -> list[str]:
+def _several(ref: ColumnRef, names: Sequence[str], title: str) -> list[_Match]:
     """Besides one column: a list `a,b`, a range of positions `3-10`, or a pattern `word_*`."""
     if isinstance(ref, str) and not _matches(ref, names):
         if "," in ref:
-            return [name for one in ref.split(",") for name in _several(one, names, title)]
+            return [match for one in ref.split(",") for match in _several(one, names, title)]
         if (span := re.fullmatch(r" *([0-9]+)-([0-9]+) *", ref)) and int(span[1]) <= int(span[2]):
-            return [column(at, names, title) for at in range(int(span[1]), int(span[2]) + 1)]
+            positions = range(int(span[1]), int(span[2]) + 1)
+            return [_Match(column(at, names, title), is_named=False) for at in positions]
         pattern = ref.strip().casefold()
         if found := [name for name in names if fnmatch.fnmatchcase(name.casefold(), pattern)]:
-            return found
-    return [column(ref, names, title)]
+            return [_Match(name, is_named=False) for name in found]
+    return [_Match(column(ref, names, title), is_named=True)]

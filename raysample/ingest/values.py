@@ -3,12 +3,14 @@
 import contextlib
 import json
 import re
+import sys
+from decimal import Decimal
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from raysample.ingest.dates import AMBIGUOUS_ZONE, DAY_OR_MONTH_FIRST, parse_dates
+from raysample.ingest.dates import AMBIGUOUS_ZONE, DAY_OR_MONTH_FIRST, FINE_SECONDS, parse_dates
 from raysample.ingest.rows import InputError, Rows, shown
 from raysample.ingest.spec import SPLITS
 from raysample.kernels.jit import Array
@@ -167,14 +169,20 @@ def weights(rows: Rows, name: str) -> pa.Array:
 
 
 def times(rows: Rows, name: str, time_format: str | None) -> pa.Array:
-    """int64, float64 or timestamp[ns]."""
+    """int64, timestamp[ns], or floats as wide as they came. A time is never rounded."""
     values = given = rows.columns[name]
     if given.null_count:
         rows.reject(given.is_null(), f"the time {name!r} is missing")
     if time_format and pa.types.is_integer(given.type):
         values = given.cast(pa.string())
+    if pa.types.is_decimal(given.type):
+        values, time_format = given.cast(pa.string()), None
+    nanoseconds: Array | int = 0
     if is_string(values):
-        values = _times_in_text(rows, name, pc.utf8_trim_whitespace(values), time_format)
+        text = pc.utf8_trim_whitespace(values)
+        values = _times_in_text(rows, name, text, time_format)
+        if pa.types.is_timestamp(values.type) and values.type.unit != "ns":
+            nanoseconds = _past_microseconds(rows, name, text)
     if pa.types.is_date(values.type):
         values = values.cast(pa.timestamp("ms"))
     if pa.types.is_timestamp(values.type):
@@ -184,11 +192,12 @@ def times(rows: Rows, name: str, time_format: str | None) -> pa.Array:
         is_far = (ticks > _INT64.max // scale) | (ticks < -(_INT64.max // scale))
         if is_far.any():
             rows.reject(is_far, problem, given if is_string(given) else given.cast(pa.string()))
-        return pa.array(ticks * scale, pa.timestamp("ns"))
+        return pa.array(ticks * scale + nanoseconds, pa.timestamp("ns"))
     if pa.types.is_integer(values.type):
         rows.reject(_is_past_int64(values), f"the time {name!r} does not fit in 64 bits", given)
         return values.cast(pa.int64(), safe=False)
-    values = _cast(rows, name, values, pa.float64(), "numbers or dates")
+    if not pa.types.is_floating(values.type):
+        values = _cast(rows, name, values, pa.float64(), "numbers or dates")
     rows.reject(~np.isfinite(np.asarray(values)), f"the time {name!r} is not finite", given)
     return values
 
@@ -204,6 +213,11 @@ def _times_in_text(rows: Rows, name: str, text: pa.Array, time_format: str | Non
         rows.reject(np.isinf(np.asarray(floats)), f"the time {name!r} is not finite", text)
         with contextlib.suppress(pa.ArrowInvalid):
             return pc.if_else(rows.good, text, None).cast(pa.int64())
+        problem = (
+            f"the time {name!r} has more digits than a float64 holds; write all times as integers, "
+            "in a smaller unit if need be"
+        )
+        rows.reject(_loses_digits(text, floats), problem, text)
         return floats
     dates = parse_dates(text, time_format)
     if dates.null_count:
@@ -218,6 +232,33 @@ def _times_in_text(rows: Rows, name: str, text: pa.Array, time_format: str | Non
         problem = f"the time {name!r} is not a number or a date such as 2024-01-31; {advice}"
         rows.reject(dates.is_null(), problem, text)
     return dates
+
+
+def _loses_digits(text: pa.Array, floats: pa.Array) -> Array:
+    """Where a float does not print as the number that it was read from. Two such times could become
+    one, and a seed at the earlier would then see the later."""
+    lost = np.zeros(len(text), np.bool_)
+    is_long = pc.greater(pc.binary_length(text), sys.float_info.dig)
+    if not is_long.true_count:
+        return lost
+    is_doubtful = pc.and_(is_long, pc.not_equal(floats.cast(text.type), text)).fill_null(False)
+    at = np.flatnonzero(np.asarray(is_doubtful))
+    for row, written, number in zip(at, text.take(at).to_pylist(), floats.take(at).to_pylist()):
+        exact = Decimal(written)
+        decimals = len(exact.as_tuple().digits) - 1
+        lost[row] = exact not in (Decimal(repr(number)), Decimal(f"{number:.{decimals}e}"))
+    return lost
+
+
+def _past_microseconds(rows: Rows, name: str, text: pa.Array) -> Array:
+    """The nanoseconds that `parse_dates` leaves off when it gives microseconds."""
+    rows.reject(
+        matches(text, r":\d\d[.,]\d{9}0*[1-9]"),
+        f"the time {name!r} is finer than a nanosecond",
+        text,
+    )
+    digits = pc.struct_field(pc.extract_regex(text, FINE_SECONDS), "nanoseconds").fill_null("0")
+    return np.asarray(pc.utf8_rpad(digits, 3, "0").cast(pa.int64()))
 
 
 def categories(rows: Rows, name: str) -> pa.Array:

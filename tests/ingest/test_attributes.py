@@ -2,6 +2,7 @@
 
 import datetime
 import re
+from decimal import Decimal
 
 import numpy as np
 import pyarrow as pa
@@ -171,3 +172,49 @@ def test_a_vocabulary_has_a_limit(build):
     ids = np.arange(attributes.MAX_LIST_ITEMS + 1)
     with pytest.raises(InputError, match="10,001 distinct values"):
         build(EDGES, nodes=pa.table({"id": ids}), lists="id")
+
+
+@pytest.mark.parametrize(
+    ("given", "options", "expected"),
+    [
+        (["0.1", "1.700000000100000000e9"], {}, [0.1, 1700000000.1]),
+        ([f"{0.1:.18e}", "1700000000.1234567"], {}, [0.1, 1700000000.1234567]),
+        ([Decimal(2**53 + 1), Decimal(1)], {}, [2**53 + 1, 1]),
+        (["1970/01/01 00:00:00.0000019", "1970-01-01T00:00:00.999999999Z"], {}, [1900, 10**9 - 1]),
+        (["1969/12/31 23:59:59.999999001", "1970/01/01"], {}, [-999, 0]),
+        (
+            ["1970 00:00.000001999", "1970 00:01.000000000"],
+            {"time_format": "%Y %M:%S.%n"},
+            [1999, 10**9],
+        ),
+    ],
+)
+def test_times_keep_their_last_digit(given, options, expected, build):
+    stored = build(EDGES.append_column("t", [given]), time="t", **options)
+    assert stored.edge("time").tolist() == expected
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        ["0.5", str(2**53 + 1)],
+        ["0.5", "1700000000.000000001"],
+        [Decimal("0.5"), Decimal("1700000000.000000001")],
+        ["2024-01-31", "2024-01-31 00:00:00.0000000001"],
+    ],
+)
+def test_a_time_that_would_be_rounded_is_refused(given, build):
+    with pytest.raises(InputError, match="row 2: the time 't' (has more digits|is finer)"):
+        build(EDGES.append_column("t", [given]), time="t")
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+def test_the_narrowest_float_among_the_times_is_recorded(dtype, build, chunked):
+    nodes = pa.table({"id": [0, 1, 2], "t": np.array([0.5, 1, 2], dtype)})
+    stored = build(EDGES.append_column("t", [[3.0, 4.0]]), time="t", nodes=nodes, node_time="t")
+    assert stored.schema.times.float_dtype == dtype
+    assert stored.node("time").tolist() == [0.5, 1, 2]
+    stored = build(nodes.append_column("to", [[1, 1, 0]]), time="t", undirected=True)
+    assert stored.schema.times.float_dtype == dtype
+    assert stored.edge("time").tolist() == [0.5, 1, 2, 0.5, 2]
+    assert stored.schema.edge_type(None).added_mirrors == 2

@@ -93,3 +93,44 @@ def test_triples_go_by_their_header(header, row, build, write, tmp_path):
 def test_a_time_does_not_stand_in_for_a_missing_end(build, write):
     with pytest.raises(InputError, match="from the column 'dst' to the column 'time'"):
         build(write("dst,time\n5,6\n"), time="time")
+
+
+PEOPLE = pa.table(
+    {"id": [0, 1, 2], "has_car": [1, 0, 0], "has_left": [1, 1, 0], "has_pet": [0, 0, 1]}
+).append_column("part", [["train", "val", "test"]])
+
+
+@pytest.mark.parametrize("columns", ["*", "has_*", "1-5", "has_car,3-4"])
+@pytest.mark.parametrize("role", ["x", "categories", "lists"])
+def test_a_pattern_or_range_passes_over_the_label_key_and_split(role, columns, build):
+    stored = build(EDGES, nodes=PEOPLE, y="has_left", split="part", **{role: columns})
+    assert stored.summary["node_types"][0]["columns"][role] == ["has_car", "has_pet"]
+
+
+@pytest.mark.parametrize("columns", ["has_car,has_left", [2, 3], ["*", "has_left"], "has_l*"])
+def test_the_label_among_listed_features_is_refused(columns, build):
+    with pytest.raises(InputError, match="has_left"):
+        build(EDGES, nodes=PEOPLE, x=columns, y="has_left")
+
+
+def test_a_pattern_passes_over_ends_relations_and_references(build, write):
+    file = write("src,dst,how,w,f\n0,1,5,2,3\n")
+    assert build(file, relation="how", weight="w", edge_attr="*").edge("edge_attr").tolist() == [
+        [2, 3]
+    ]
+    write("id,boss,age,left\n0,1,30,0\n1,0,40,1\n", "staff.csv")
+    table = 'file = "staff.csv"\nx = "*"\ny = "left"\nreferences = { boss = "staff" }'
+    stored = build(config=write(f"[nodes.staff]\n{table}", "graph.toml"))
+    assert stored.node("x").tolist() == [[30], [40]]
+
+
+@pytest.mark.parametrize("options", [{"edge_attr": "f_*"}, {"edge_attr": "4-5", "relation": 2}])
+def test_columns_and_codes_mean_the_same_in_every_split(options, build, write, tmp_path):
+    write("head,relation,tail,f_a,f_b\na,knows,b,1,2\nb,likes,c,1,2\n", "kg/train.csv")
+    write("head,tail,relation,f_b,f_a\nc,a,likes,2,1\n", "kg/test.csv")
+    stored = build(triples=tmp_path / "kg", **options)
+    assert stored.edge("edge_attr").tolist() == [[1, 2]] * 3
+    assert stored.edge("edge_type").tolist() == [0, 1, 1]
+    write("head,relation,tail,f_a,f_c\nc,likes,a,1,2\n", "kg/test.csv")
+    with pytest.raises(InputError, match="f_c.*first split.*f_b"):
+        build(triples=tmp_path / "kg", **options)
