@@ -16,13 +16,20 @@ AnyLoader = TypeVar("AnyLoader", bound=Loader)
 def prepare_loader(loader: AnyLoader, device: Any = None) -> AnyLoader:
     """This rank's share of `loader`, on its device, under Ray Train or `torch.distributed`.
 
-    Every rank must call it. All use rank 0's seed and place, take the same number of steps, and
-    between them see each input once; where inputs run out, a batch is empty.
+    Every rank must call it, after `init_process_group`. All use rank 0's seed and place, take the
+    same number of steps, and between them see each input once; where inputs run out, a batch is
+    empty.
     """
     if not isinstance(loader, Loader):
         raise TypeError(f"'loader' must be one of raysample's loaders (got {type(loader)})")
-    device = device or loader.device or _own_device()
+    if device is None:
+        device = loader.device or _own_device()
     if not (dist.is_available() and dist.is_initialized()):
+        if (ranks := os.environ.get("WORLD_SIZE", "")).isdigit() and int(ranks) > 1:
+            raise ValueError(
+                f"WORLD_SIZE is {ranks}, but the ranks have not met, so each would get every "
+                "input. Call torch.distributed.init_process_group before prepare_loader."
+            )
         return loader.shard(0, 1, loader.seed, device, loader.share_start())
     gathered: list[Any] = [None] * dist.get_world_size()
     dist.all_gather_object(gathered, (loader.state_dict(), loader.share_start()))

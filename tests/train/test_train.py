@@ -94,3 +94,12 @@ def test_state_is_saved_without_pickle(tmp_path):
     with pytest.raises(TypeError):
         train.save_state({"code": print}, path)
     assert frozen(train.load_state(path)) == frozen(state)
+
+
+def test_a_share_needs_the_ranks_to_have_met(monkeypatch):
+    loader = NeighborLoader(plain_graph(), [1])
+    monkeypatch.setenv("WORLD_SIZE", "1")
+    assert len(train.prepare_loader(loader)) == len(loader)
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    with pytest.raises(ValueError, match="init_process_group"):
+        train.prepare_loader(loader)
