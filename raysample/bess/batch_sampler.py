@@ -85,6 +85,7 @@ class ShardedBatchSampler(StepMaker):
 
     _shuffled: bool | None = None  # the order of the epoch that is under way
     _stored: Any = None  # this sampler in Ray's object store
+    _loader_epoch: int | None = None  # at which the last `get_dataloader` started
 
     @cached_property
     def _progress(self) -> Progress:
@@ -133,9 +134,18 @@ class ShardedBatchSampler(StepMaker):
         persistent_workers: bool = False,
         buffer_size: int = 16,
     ) -> Any:
-        """An asynchronous `poptorch.DataLoader`, whose ring buffer holds `buffer_size` steps."""
+        """An asynchronous `poptorch.DataLoader`, whose ring buffer holds `buffer_size` steps.
+
+        Its worker process counts epochs on a copy of this sampler. So that a loader made for each
+        epoch does not repeat one, each starts an epoch after the last, or at `set_epoch`'s.
+        """
         import poptorch
 
+        epoch, _ = self._progress.upcoming()
+        if epoch == self._loader_epoch:
+            epoch += 1
+            self.set_epoch(epoch)
+        self._loader_epoch = epoch
         return poptorch.DataLoader(
             options,
             self,
@@ -171,18 +181,21 @@ class ShardedBatchSampler(StepMaker):
         return rows.dataset(self, pinned, shuffle, shard, fresh_epochs=epochs is None)
 
     def iter_batches(
-        self, rows: Any = None, shuffle: bool = True, shard: Shard = None
+        self, rows: Any = None, shuffle: bool | None = None, shard: Shard = None
     ) -> Iterator[dict[str, "Tensor"]]:
         """The next epoch, made by Ray Data workers, which run on into the epochs after it.
 
-        With `rows`, a `to_dataset(shard=shard)` or a `DataIterator` over it, those rows instead.
+        It shuffles by default. With `rows`, a `to_dataset(shard=shard)` or a `DataIterator` over
+        it, those rows instead, in their own order.
         """
         from raysample.bess.rows import decode, route
 
         self.check_shard(shard)
         if rows is not None:
+            if shuffle is not None:
+                raise ValueError(f"'shuffle' is {shuffle}, but 'rows' take theirs from to_dataset")
             return map(_tensors, decode(self, rows, shard))
-        epoch, steps = self._begin(schedule := self._schedule(shuffle))
+        epoch, steps = self._begin(schedule := self._schedule(shuffle is None or shuffle))
         start, made = (epoch, self._progress.position), partial(route, self, schedule, shard)
         items = self._relay.epoch(made, shard, schedule, start, len(steps))
         return map(_tensors, self._deliver(epoch, steps, items))
@@ -199,6 +212,7 @@ class ShardedBatchSampler(StepMaker):
 
     def set_epoch(self, epoch: int) -> None:
         self._progress.set_epoch(epoch)
+        self._loader_epoch = None
 
     def state_dict(self) -> dict[str, Any]:
         """Where the steps delivered so far end. It is the same for every shard."""
@@ -210,7 +224,7 @@ class ShardedBatchSampler(StepMaker):
             raise ValueError(f"'state' is not a BESS sampler's state_dict(): {state!r:.200}")
         place = {name: value for name, value in state.items() if name != "shuffle"}
         self._progress.load(place, self.seed, self._identity)
-        self._shuffled = state["shuffle"]
+        self._shuffled, self._loader_epoch = state["shuffle"], None
 
     def check_shard(self, shard: Shard) -> None:
         shards = range(self.n_shard)

@@ -46,6 +46,8 @@ class TripleBasedShardedNegativeSampler(ShardedNegativeSampler):
             triples.longest_group(own, sharding.entity_to_shard, sharding.n_shard)
             for own in self._candidates
         )
+        self.fix_options("negative_heads", "negative_tails", "sharding", "corruption_scheme")
+        self.fix_options("n_negative", "flat_negative_format")
 
     def check_triples(self, sharding: Sharding, n_triple: int) -> None:
         if not np.array_equal(sharding.entity_to_shard, self.sharding.entity_to_shard):

@@ -19,6 +19,10 @@ if TYPE_CHECKING:
 
 HEAD, RELATION, TAIL = range(3)
 _MASKS = {"train": "train_mask", "valid": "val_mask", "test": "test_mask"}
+_NOT_FOR_TRIPLES = (  # options of `build_graph`
+    *("edge_attr", "edge_split", "x", "categories", "lists", "y", "split", "node_time"),
+    "num_partitions",
+)
 
 
 @dataclass(eq=False)
@@ -161,6 +165,10 @@ class KGDataset:
         from raysample.graph.stores import open_graph
         from raysample.ingest.options import build_graph
 
+        if unused := [name for name in _NOT_FOR_TRIPLES if options.get(name) is not None]:
+            raise ValueError(f"{unused} would have no effect on a KGDataset, which holds triples")
+        if options.get("filesystem") is not None:
+            raise ValueError("A KGDataset takes no 'filesystem': give its files as URIs")
         with tempfile.TemporaryDirectory(prefix="raysample-") as folder:
             build_graph(store := Path(folder) / "graph", use_ray=False, **options)
             with open_graph(store) as graph:

@@ -6,12 +6,13 @@ import numpy as np
 
 from raysample.bess import checks
 from raysample.bess.draws import draw, generator
+from raysample.bess.fixed import FixedOptions
 from raysample.bess.sharding import Sharding
 from raysample.kernels.jit import Array
 from raysample.store.checks import checked_count, one_of
 
 
-class ShardedNegativeSampler(ABC):
+class ShardedNegativeSampler(FixedOptions, ABC):
     """Gives the entities that replace the heads (`"h"`) or tails (`"t"`) of a step's triples.
 
     `"ht"` replaces heads in the first half of each partition's slots, and tails in the second.
@@ -32,7 +33,7 @@ class ShardedNegativeSampler(ABC):
         local to the source shard. Other entries join the batch under their own names.
         """
 
-    def check_triples(self, sharding: Sharding, n_triple: int) -> None:  # noqa: B027
+    def check_triples(self, sharding: Sharding, n_triple: int) -> None:
         """Raise a `ValueError` if this sampler was made for other triples."""
 
     def _configure(self, corruption_scheme: str, seed: int) -> None:
@@ -123,6 +124,7 @@ class TypeBasedShardedNegativeSampler(RandomShardedNegativeSampler):
             )
         self.type_counts, self.type_offsets = counts, offsets
         self.triple_types = checks.ids("triple_types", triple_types, counts.shape[1], (None, 2))
+        self.fix_options("triple_types", "corruption_scheme", "flat_negative_format")
         replaced = self.triple_types[:, ["ht".index(end) for end in corruption_scheme]]
         needed = np.bincount(replaced.ravel(), minlength=counts.shape[1]) > 0
         for shard, entity_type in np.argwhere(needed & (counts == 0)):

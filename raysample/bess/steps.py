@@ -11,6 +11,7 @@ import xxhash
 
 from raysample.bess import checks
 from raysample.bess.draws import generator
+from raysample.bess.fixed import FixedOptions
 from raysample.bess.negatives import ShardedNegativeSampler
 from raysample.bess.sharding import Sharding
 from raysample.bess.triple_set import DECIDING_ENDS, PartitionedTripleSet
@@ -21,6 +22,15 @@ from raysample.store.checks import checked_count, one_of
 Step: TypeAlias = dict[str, Array]  # every array starts with the axes (step, shard)
 Shard: TypeAlias = int | slice | None
 
+_OPTIONS = (
+    *("negative_sampler", "shard_bs", "batches_per_step", "seed", "hrt_freq_weighting"),
+    *("weight_smoothing", "duplicate_batch", "return_triple_idx"),
+)
+_NEGATIVE_OPTIONS = (
+    *("n_negative", "seed", "corruption_scheme", "local_sampling", "flat_negative_format"),
+    *("mask_on_gather", "return_sort_idx"),
+)
+
 
 def copied(array: Array) -> Array:
     """A contiguous, writable copy in reused memory."""
@@ -29,7 +39,7 @@ def copied(array: Array) -> Array:
     return out
 
 
-class StepMaker(ABC):
+class StepMaker(FixedOptions, ABC):
     """Makes steps of `batches_per_step` batches, each with `shard_bs` triples on every shard.
 
     `shard_bs` is rounded as in bess-kge; `effective_shard_bs` is the result.
@@ -61,6 +71,10 @@ class StepMaker(ABC):
             negative_sampler.check_triples(sharding, len(self.triples))
         if not 0 <= weight_smoothing < np.inf:
             raise ValueError(f"'weight_smoothing' must be 0 or more, not {weight_smoothing}")
+        if weight_smoothing and not hrt_freq_weighting:
+            raise ValueError(
+                f"'weight_smoothing' is {weight_smoothing}, which needs hrt_freq_weighting=True"
+            )
         self.negative_sampler = negative_sampler
         self.shard_bs = checked_count(shard_bs, "shard_bs", 1)
         self.batches_per_step = checked_count(batches_per_step, "batches_per_step", 1)
@@ -74,6 +88,9 @@ class StepMaker(ABC):
             self.hrt_weights = np.sqrt(1 / (_pair_counts(self.triples) + weight_smoothing))
         self.rng = generator(self.seed, "positives")
         self._pool = buffers.keep()
+        self.fix_options(*_OPTIONS)
+        if isinstance(negative_sampler, ShardedNegativeSampler):
+            negative_sampler.fix_options(*_NEGATIVE_OPTIONS)
 
     def _take_triples(self, triple_set: PartitionedTripleSet) -> Sharding:
         """Keep the set's arrays and not the set, whose class may be one that workers lack."""

@@ -66,9 +66,11 @@ class PartitionedTripleSet:
     ) -> "PartitionedTripleSet":
         """(head, relation) pairs for `query_mode="hr"`, or (relation, tail) pairs for `"rt"`.
 
-        The candidates are `negative`, else the entities of `negative_type`, else all entities.
+        The candidates are `negative` or the entities of `negative_type`; by default all entities.
         """
         asks_tail = one_of("query_mode", query_mode, ("hr", "rt")) == "hr"
+        if negative is not None and negative_type is not None:
+            raise ValueError(f"'negative_type' is {negative_type!r}: give that or 'negative'")
         queries = checks.ids("queries", queries, checks.MOST_IDS, (None, 2))
         checks.ids("queries", queries[:, 0 if asks_tail else 1], dataset.n_entity)
         # A model that was trained with inverse triples has twice the relations.
