@@ -22,10 +22,10 @@ def serve_graph(
     path: PathLike,
     local_reads: bool = True,
     *,
-    replicas: int = 1,
+    replicas: int | None = None,
     name: str | None = None,
     cache_bytes: int | None = None,
-    kernel: str = "numba",
+    kernel: str | None = None,
     filesystem: fs.FileSystem | None = None,
 ) -> Graph:
     """Serve each partition from `replicas` Ray actors, on the running cluster or a local Ray.
@@ -33,6 +33,7 @@ def serve_graph(
     With `local_reads`, the attribute rows of partitions on the reader's node come from memory
     maps. Each machine caches up to `cache_bytes` of the other rows: by default a quarter of its
     object store. Jobs that pass one `name` share the actors, which then last until `stop_serving`.
+    `replicas` and `kernel` are by default 1 and "numba", or those of the actors that are joined.
     """
     from raysample.serving.client import ServedPartitions
 
@@ -41,10 +42,10 @@ def serve_graph(
         raise ValueError(f"'name' must be a name or None (got {name!r})")
     served = ServedPartitions(
         store,
-        _checked(store, kernel),
+        _checked(store, "numba" if kernel is None else kernel),
         local_reads=local_reads,
         kernel=kernel,
-        replicas=checked_count(replicas, "replicas", 1),
+        replicas=None if replicas is None else checked_count(replicas, "replicas", 1),
         name=name,
         cache_bytes=None if cache_bytes is None else checked_count(cache_bytes, "cache_bytes"),
     )

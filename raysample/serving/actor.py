@@ -23,6 +23,7 @@ class Home(NamedTuple):
     node_id: str
     folder: Location
     files: tuple[str, ...]
+    kernel: str
 
 
 @ray.remote(num_cpus=0, max_restarts=-1, max_concurrency=4)  # trainers may hold every CPU
@@ -62,7 +63,7 @@ class PartitionActor:
     def home(self) -> Home:
         self._loaded()
         files = tuple(file.path for file in self._manifest.partitions[self._index])
-        return Home(ray.get_runtime_context().get_node_id(), self._folder, files)
+        return Home(ray.get_runtime_context().get_node_id(), self._folder, files, self._kernel)
 
     def run(self, function: Callable[..., Any], extra: Any, rules: Any, *args: Any) -> Any:
         local = self._loaded()

@@ -31,20 +31,20 @@ class ServedPartitions:
         manifest: Manifest,
         *,
         local_reads: bool,
-        kernel: str,
-        replicas: int,
+        kernel: str | None,
+        replicas: int | None,
         name: str | None,
         cache_bytes: int | None,
     ) -> None:
         cluster.connect()
-        self.schema, self.parts, self.kernel = manifest.schema, len(manifest.partitions), kernel
+        self.schema, self.parts = manifest.schema, len(manifest.partitions)
         self._manifest, self._local_reads, self._name = manifest, local_reads, name
         # Where local reads are off, the user wants the rows from the actors.
         self.cache_bytes = 0 if cache_bytes is None and not local_reads else cache_bytes
         self._actors = fleet.find(name) if name else []
         self._is_owner = not self._actors
         if len(self._actors) < self.parts and self._serves(manifest):  # another job may be midway
-            self._actors = fleet.start(store, manifest, kernel, replicas, name)
+            self._actors = fleet.start(store, manifest, kernel or "numba", replicas or 1, name)
         self.identity = f"{self._actors[0][0]._actor_id.hex()}/{local_reads}/{cache_bytes}"
         self._extra: list[Any] = [None] * self.parts
         self._rules: dict[str, Array] = {}
@@ -53,6 +53,14 @@ class ServedPartitions:
             if not self._serves(manifest):
                 raise ValueError(f"'name' is {name!r}, under which another store is being served")
             self._homes = self._find_homes()
+            self.kernel = self._homes[0][0].kernel
+            asked = {"kernel": kernel, "replicas": replicas}
+            for option, running in {"kernel": self.kernel, "replicas": len(self._homes[0])}.items():
+                if asked[option] not in (None, running):
+                    raise ValueError(
+                        f"'{option}' is {asked[option]!r}, but {name!r} is being served with "
+                        f"{running!r}. Leave it out to join, or call stop_serving({name!r}) first."
+                    )
         except BaseException:
             fleet.stop(self._actors * self._is_owner)
             raise

@@ -4,6 +4,7 @@ import subprocess
 import sys
 import threading
 import time
+from unittest import mock
 
 import psutil
 import pytest
@@ -120,6 +121,14 @@ def test_jobs_share_a_named_graph(tmp_path):
     assert living_actors("PartitionActor") <= running
     with pytest.raises(ValueError, match="another store"):
         serve_graph(other, name="shared")
+    with pytest.raises(ValueError, match="'replicas' is 2, but 'shared' is being served with 1"):
+        serve_graph(path, name="shared", replicas=2)
+    with (
+        mock.patch.dict(sys.modules, {"raysample.sampling.pyg_lib": mock.Mock()}),  # optional
+        pytest.raises(ValueError, match="'kernel' is 'pyg-lib', but 'shared'"),
+    ):
+        serve_graph(path, name="shared", kernel="pyg-lib")
+    assert serve_graph(path, name="shared", replicas=1, kernel="numba").num_partitions == 2
     raysample.stop_serving("shared")
     assert soon(lambda: living_actors("PartitionActor") <= running - 2)
 
