@@ -35,7 +35,7 @@ def work(config: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
 
 
 def main() -> Any:
-    args = harness.options(
+    parser = harness.options(
         __doc__,
         epochs=40,
         batch_size=256,
@@ -44,7 +44,10 @@ def main() -> Any:
         dropout=0.5,
         learning_rate=0.005,
         weight_decay=0.01,
-    ).parse_args()
+    )
+    args = parser.parse_args()
+    if len(args.fanouts) == 1 and args.hidden != parser.get_default("hidden"):
+        parser.error("--hidden needs two or more --fanouts: one layer has no hidden rows")
     with harness.served(args.graph, generate.communities) as graph:
         if graph.schema.heterogeneous:
             raise ValueError("This job takes one type of node; train_relational.py takes tables")

@@ -66,6 +66,8 @@ def read_labels(path: str, **reading: Any) -> dict[str, Any]:
         raysample.build_graph(f"{folder}/labels", path, use_ray=False, **options)
         with raysample.open_graph(f"{folder}/labels") as rows:
             time, times = rows.column("time").numpy(), rows.schema.times
+            if times and times.kind == "float":  # so that the loader knows how coarse they are
+                time = time.astype(times.float_dtype)
             return {
                 "key": rows.node_keys(rows.edge_index()[0], "key"),
                 "time": time.view("datetime64[ns]") if times and times.kind == "datetime" else time,
@@ -94,6 +96,9 @@ def main() -> Any:
     args = parser.parse_args()
     if (args.graph is None) != (args.labels is None):
         parser.error("--graph and --labels go together")
+    for name in READING:
+        if args.labels is None and getattr(args, name) != parser.get_default(name):
+            parser.error(f"--{name.replace('_', '-')} says how to read --labels, which is missing")
     with harness.served(args.graph, lambda: generate.shop()[0], time_attr="time") as graph:
         reading = {name: getattr(args, name) for name in READING}
         table = read_labels(args.labels, **reading) if args.labels else generate.shop()[1]

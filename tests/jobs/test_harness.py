@@ -50,3 +50,17 @@ def test_a_resumed_run_takes_the_new_learning_rate(data, tmp_path, in_process):
     assert after["loader"] != before["loader"]
     torch.testing.assert_close(after["model"], before["model"], rtol=0, atol=0)
     assert after["optimizer"]["param_groups"][0]["weight_decay"] == 0.5
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ("train_node.py", "--hidden", 8, "--fanouts", 5),
+        ("train_relational.py", "--time-format", "%Y"),
+        ("train_relational.py", "--skip-bad-rows"),
+    ],
+)
+def test_an_option_without_an_effect_ends_a_job(arguments, capsys):
+    with pytest.raises(SystemExit):
+        run_job(*arguments)
+    assert f"error: {arguments[1]}" in capsys.readouterr().err

@@ -54,3 +54,9 @@ def test_doubtful_labels_end_the_job_with_one_line(text, options, words, in_proc
     raysample.build_graph(tmp_path / "g", edges, time="time", use_ray=False)
     with pytest.raises(SystemExit, match=f"^Error: .*{words}"):
         run_job("train_relational.py", "--graph", tmp_path / "g", "--labels", labels, *options)
+
+
+def test_label_times_stay_as_narrow_as_they_were_saved(tmp_path):
+    labels = pd.DataFrame({"key": [1, 2], "time": np.float32([3.5, 4]), "label": [0, 1]})
+    labels.to_parquet(file := tmp_path / "labels.parquet")
+    assert job("train_relational.py").read_labels(file)["time"].dtype == np.float32
