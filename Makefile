@@ -1,7 +1,11 @@
-# `make demo` and `make test` need only Python and make. The peers come from conda-forge.
-PYTHON ?= python3
+# `make demo` and `make test` need only python3 and make. The peers come from conda-forge.
+PYTHON_VERSION := $(shell cat .python-version)
 BIN := .venv/bin
+UV := .uv/bin/uv
 CONDA := micromamba create --quiet --yes --channel conda-forge --prefix
+
+# Trust the certificates that the system trusts, as behind a company's proxy.
+export UV_SYSTEM_CERTS ?= true
 
 .PHONY: demo test test-slow lint parity wheel bench peers
 
@@ -23,9 +27,9 @@ lint: .venv/ready
 parity: .peers/pyg/ready
 	.peers/pyg/bin/python -m pytest -m parity tests/parity tests/test_pyg_scripts.py
 
-wheel: .venv/ready .peers/newest/ready
-	$(BIN)/python -m build
-	.ci/check-wheel .peers/newest/bin/python
+wheel: .venv/ready | $(UV)
+	$(UV) build --quiet --clear
+	.ci/check-wheel
 
 bench: .venv/ready .peers/pyg/ready .peers/dgl/ready
 	$(BIN)/python -m benchmarks
@@ -33,11 +37,22 @@ bench: .venv/ready .peers/pyg/ready .peers/dgl/ready
 # What some tests need besides: an S3 server, and the Python of an IPU host.
 peers: .peers/s3/ready .peers/py38/ready
 
-.venv/ready: requirements.txt pyproject.toml
-	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet torch==2.13.0
-	$(BIN)/pip install --quiet --constraint requirements.txt --editable '.[dev]'
+# uv takes the machine's own Python of that version, and fetches one only if there is none.
+.venv/ready: requirements.txt pyproject.toml .python-version | $(UV)
+	@test -x $(BIN)/python$(PYTHON_VERSION) \
+	    || $(UV) venv --quiet --clear --no-project --python $(PYTHON_VERSION) .venv 2> .uv/log \
+	    || { echo "Install Python $(PYTHON_VERSION) and run make again: none was found," \
+	        "and none could be fetched (see .uv/log)." >&2; exit 1; }
+	$(UV) pip install --quiet --python .venv --constraint requirements.txt --editable '.[dev]' pip
 	touch $@
+
+# python3 runs outside this folder: pyenv's refuses to run where .python-version names a version
+# that pyenv lacks.
+$(UV):
+	@mkdir -p $(@D)
+	@{ cd / && python3 -m venv "$(CURDIR)/.uv" && "$(CURDIR)/.uv/bin/pip" install uv; } > .uv/log 2>&1 \
+	    || { echo "Install Python's venv module (python3-venv) and run make again, with a package" \
+	        "index in reach: uv could not be installed (see .uv/log)." >&2; exit 1; }
 
 .peers/pyg/ready:
 	$(CONDA) $(@D) python=3.11 pip numpy numba 'pyg-lib=0.4.0=cpu*' 'pytorch=2.7.1=cpu*' pytorch_sparse
@@ -48,10 +63,6 @@ peers: .peers/s3/ready .peers/py38/ready
 .peers/dgl/ready:
 	$(CONDA) $(@D) python=3.11 pip 'numpy<2' pandas pydantic pyyaml 'dgl=2.3.0=py311h1772aec_0' \
 	    'torchdata<0.9'
-	touch $@
-
-.peers/newest/ready:
-	$(CONDA) $(@D) python=3.13 pip 'pytorch=*=cpu*'
 	touch $@
 
 .peers/s3/ready:
