@@ -22,6 +22,13 @@ def blocks(page, language):
     return "\n".join(re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.M | re.S))
 
 
+def run_python(page):
+    exec(compile(blocks(page, "python"), page, "exec"), names := {"__name__": "__main__"})
+    for value in names.values():
+        if isinstance(value, raysample.Graph):
+            value.close()  # Ray keeps a function that `map_batches` ran, and with it the actors
+
+
 @pytest.mark.parametrize(
     "page",
     [p for p in PAGES if blocks(p, "python") and "tutorial" not in p.name],
@@ -29,10 +36,13 @@ def blocks(page, language):
 )
 def test_a_pages_python_runs(page, local_ray, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    exec(compile(blocks(page, "python"), page, "exec"), names := {"__name__": "__main__"})
-    for value in names.values():
-        if isinstance(value, raysample.Graph):
-            value.close()  # Ray keeps a function that `map_batches` ran, and with it the actors
+    run_python(page)
+
+
+def test_the_readmes_example_runs_twice(local_ray, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    run_python(ROOT / "README.md")
+    run_python(ROOT / "README.md")
 
 
 def test_links_lead_somewhere_and_the_reference_is_whole():
