@@ -1,6 +1,6 @@
-# From the repository's root:  docker build -f cluster/Dockerfile -t raysample:0.1.0 .
+# From the repository's root:  docker build -f cluster/Dockerfile -t raysample:0.3.0.dev0 .
 # One image serves all groups: torch's wheel brings its own CUDA libraries.
-FROM rayproject/ray:2.61.0-py311
+FROM rayproject/ray:2.61.0-py314
 
 WORKDIR /home/ray/raysample
 COPY --chown=ray requirements.txt pyproject.toml README.md LICENSE ./

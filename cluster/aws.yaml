@@ -11,7 +11,7 @@ provider:
 auth:
   ssh_user: ubuntu
 docker:
-  image: raysample:0.1.0
+  image: raysample:0.3.0.dev0
   container_name: raysample
   run_options: [--env=RAY_AUTH_MODE=token, --env=RAY_USAGE_STATS_ENABLED=0]
 file_mounts:

@@ -17,7 +17,7 @@ spec:
       spec:
         containers:
           - name: head
-            image: &image raysample:0.1.0
+            image: &image raysample:0.3.0.dev0
             resources:
               requests: &head { cpu: "4", memory: 16Gi }
               limits: *head

@@ -1,5 +1,7 @@
 """The cluster files against the schemas that can be had."""
 
+import re
+import tomllib
 from pathlib import Path
 
 import kubernetes_validate
@@ -42,4 +44,11 @@ def test_the_runtime_environment_and_the_image_name_what_exists():
     lines = [line.split() for line in (FOLDER / "Dockerfile").read_text().splitlines()]
     copied = [name for words in lines if words[:1] == ["COPY"] for name in words[2:-1]]
     assert copied and all((FOLDER.parent / name).exists() for name in copied)
-    assert ["FROM", f"rayproject/ray:{ray.__version__}-py311"] in lines
+    python = (FOLDER.parent / ".python-version").read_text().strip().replace(".", "")
+    assert ["FROM", f"rayproject/ray:{ray.__version__}-py{python}"] in lines
+
+
+@pytest.mark.parametrize("name", ["Dockerfile", "aws.yaml", "ray-cluster.yaml", "ray-job.yaml"])
+def test_the_image_has_the_packages_version(name):
+    project = tomllib.loads((FOLDER.parent / "pyproject.toml").read_text())["project"]
+    assert re.findall(r"raysample:(\S+)", (FOLDER / name).read_text()) == [project["version"]]
