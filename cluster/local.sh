@@ -34,8 +34,10 @@ if [[ -z ${CLUSTER_ROOT:-} ]]; then
     CLUSTER_ROOT=$(mktemp -d)
     export CLUSTER_ROOT
     trap 'rm -rf "$CLUSTER_ROOT"' EXIT
-    # When the first process of a process namespace ends, so do all others in it.
-    unshare --map-root-user --net --pid --mount-proc --kill-child bash "$0" "$@"
+    # When the first process of a process namespace ends, so do all others in it. setpriv sees to
+    # that even if this script is killed.
+    setpriv --pdeathsig KILL unshare --map-root-user --net --pid --mount-proc --kill-child \
+        bash "$0" "$@"
     exit
 fi
 
