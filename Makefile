@@ -39,6 +39,8 @@ peers: .peers/s3/ready .peers/py38/ready
 
 # uv takes the machine's own Python of that version, and fetches one only if there is none.
 .venv/ready: requirements.txt pyproject.toml .python-version | $(UV)
+	@test $(words $(CURDIR)) = 1 \
+	    || { echo "Move this folder to a path without spaces: Ray cannot start workers here." >&2; exit 1; }
 	@test -x $(BIN)/python$(PYTHON_VERSION) \
 	    || $(UV) venv --quiet --clear --no-project --python $(PYTHON_VERSION) .venv 2> .uv/log \
 	    || { echo "Install Python $(PYTHON_VERSION) and run make again: none was found," \
