@@ -6,6 +6,9 @@ CONDA := micromamba create --quiet --yes --channel conda-forge --prefix
 
 # Trust the certificates that the system trusts, as behind a company's proxy.
 export UV_SYSTEM_CERTS ?= true
+# Compile on install, as pip does. Where Python writes no bytecode, as in many containers, each Ray
+# worker would otherwise compile torch and Ray anew.
+export UV_COMPILE_BYTECODE ?= true
 
 .PHONY: demo test test-slow lint parity wheel bench peers
 
