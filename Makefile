@@ -6,6 +6,9 @@ CONDA := micromamba create --quiet --yes --channel conda-forge --prefix
 
 # Trust the certificates that the system trusts, as behind a company's proxy.
 export UV_SYSTEM_CERTS ?= true
+# Compile on install, as pip does. Where Python writes no bytecode, as in many containers, each Ray
+# worker would otherwise compile torch and Ray anew.
+export UV_COMPILE_BYTECODE ?= true
 
 .PHONY: demo test test-slow lint parity wheel bench peers
 
@@ -39,6 +42,8 @@ peers: .peers/s3/ready .peers/py38/ready
 
 # uv takes the machine's own Python of that version, and fetches one only if there is none.
 .venv/ready: requirements.txt pyproject.toml .python-version | $(UV)
+	@test $(words $(CURDIR)) = 1 \
+	    || { echo "Move this folder to a path without spaces: Ray cannot start workers here." >&2; exit 1; }
 	@test -x $(BIN)/python$(PYTHON_VERSION) \
 	    || $(UV) venv --quiet --clear --no-project --python $(PYTHON_VERSION) .venv 2> .uv/log \
 	    || { echo "Install Python $(PYTHON_VERSION) and run make again: none was found," \
