@@ -106,6 +106,7 @@ def backward(model: Shard, batch: dict[str, Tensor], n_entity: int, penalty: flo
     loss = (losses * batch["triple_mask"].flatten()).mean() / dist.get_world_size()
     model.zero_grad()
     loss.backward()
+    assert model.relations.weight.grad is not None
     dist.all_reduce(model.relations.weight.grad)
     return loss.detach()
 

@@ -46,7 +46,7 @@ class Chunk:
             numbers = np.arange(self.first_number, self.first_number + self.count)
         return Rows(self.place, np.asarray(numbers), columns, skip_bad)
 
-    def without_bad(self, rows: Rows, scratch: Location) -> "Chunk":
+    def without_bad(self, rows: Rows, scratch: Location) -> Chunk:
         """The chunk less those of its `rows` that were rejected since."""
         if rows.good.all():
             return self

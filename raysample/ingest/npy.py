@@ -23,7 +23,7 @@ class NpyFile:
     offset: int
 
     @classmethod
-    def open(cls, file: Location) -> "NpyFile":
+    def open(cls, file: Location) -> NpyFile:
         if file.info().type != fs.FileType.File:
             raise InputError(f"There is no file '{file}'")
         with reading(file), file.filesystem.open_input_file(file.path) as stream:

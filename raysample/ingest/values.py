@@ -43,7 +43,7 @@ def matches(text: pa.Array, pattern: str) -> Array:
 def _cast(rows: Rows, name: str, values: pa.Array, to: pa.DataType, wanted: str) -> pa.Array:
     try:
         return values.cast(to, safe=pa.types.is_string(to))
-    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+    except pa.ArrowInvalid, pa.ArrowNotImplementedError:
         raise InputError(
             f"{rows.place} {rows.numbers[0]}: the column {name!r} must hold {wanted} "
             f"(got {values.type})"

@@ -57,7 +57,7 @@ class Feed:
             ray.get(self._actor.unlink.remote())
         ray.kill(self._actor)
 
-    def __enter__(self) -> "Feed":
+    def __enter__(self) -> Feed:
         return self
 
     def __exit__(self, *exception: Any) -> None:

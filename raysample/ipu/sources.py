@@ -42,7 +42,7 @@ class Source:
     def set_epoch(self, epoch: int) -> None:
         self.origin.set_epoch(epoch)
 
-    def epoch(self) -> Generator[Step, None, None]:
+    def epoch(self) -> Generator[Step]:
         """The next epoch. A state saved at the very end of one goes on with the one after."""
         steps = self._next_pass()
         if (first := next(steps, None)) is None:

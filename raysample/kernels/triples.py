@@ -80,7 +80,7 @@ def longest_group(candidates: Array, entity_to_shard: Array, n_shard: int) -> in
         sizes[:] = 0
         for entity in row:
             sizes[entity_to_shard[entity]] += 1
-        longest = max(longest, sizes.max())
+        longest = max(longest, int(sizes.max()))
     return longest
 
 

@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any, Self
 
 import numpy as np
+import torch.distributed as dist
 from torch.utils.data import DataLoader, get_worker_info
 from torch_geometric.sampler import HeteroSamplerOutput, SamplerOutput
 
@@ -51,6 +52,7 @@ class Loader(DataLoader[Any]):
 
     _epochs_differ = False  # in more than their seeds' keys, so that a block holds only one
     _is_made = False
+    is_share_of_one = False  # `prepare_loader` found no other ranks
 
     def __init__(
         self,
@@ -176,6 +178,11 @@ class Loader(DataLoader[Any]):
         return _Pass(self._epoch(plan, start, steps), len(steps))
 
     def _begin(self) -> tuple[Plan, tuple[int, int], Array]:
+        if self.is_share_of_one and dist.is_initialized() and dist.get_world_size() > 1:
+            raise ValueError(
+                "This share was made before the ranks met, so each would get every input. Call "
+                "torch.distributed.init_process_group before prepare_loader."
+            )
         start = self._progress.begin()
         plan = self._plan(range(start[0], start[0] + 1))
         return plan, start, plan.schedule.steps(*start)
@@ -318,8 +325,11 @@ class Loader(DataLoader[Any]):
         vars(share._progress).update(vars(start))  # in place, since the samplers point to it
         self._progress.successor = share._progress
         share._batching, share.seed = replace(self._batching, rank=rank, ranks=ranks), seed
+        share.is_share_of_one = ranks == 1
         share._fixed_seed = None if self._fixed_seed is None else seed
-        share._device = Device.of(device, self._device.pin_memory) if device else self._device
+        share._device = (
+            self._device if device is None else Device.of(device, self._device.pin_memory)
+        )
         return share
 
     @property

@@ -35,7 +35,7 @@ class CachedRows(NamedTuple):
     arrays: dict[str, Array]
 
     @classmethod
-    def of(cls, chosen: Array, arrays: dict[str, Array]) -> "CachedRows":
+    def of(cls, chosen: Array, arrays: dict[str, Array]) -> CachedRows:
         bits = np.packbits(np.pad(chosen, (0, -len(chosen) % 64)), bitorder="little").view("<u8")
         counts = np.bitwise_count(bits).astype(np.int64)
         return cls(bits, np.cumsum(counts) - counts, arrays)
@@ -89,7 +89,7 @@ def for_task(task: Task, attributes: Attributes, batch_size: int) -> Cache:
     try:
         request = [ray.put((task, attributes, batch_size, budget))]
         return Cache(ray.get(ray.get(keeper.rows.remote(request))[0]), keeper)
-    except (RayActorError, ray.exceptions.OwnerDiedError):  # it ended with the process that made it
+    except RayActorError, ray.exceptions.OwnerDiedError:  # it ended with the process that made it
         return Cache()
 
 
@@ -123,7 +123,7 @@ def _fill(
     return found
 
 
-def _read(served: "ServedPartitions", wanted: Wanted, row_bytes: int) -> dict[str, Array]:
+def _read(served: ServedPartitions, wanted: Wanted, row_bytes: int) -> dict[str, Array]:
     arrays: dict[str, Array] = {}
     step = max(_FETCH_BYTES // row_bytes, 1)
     for start in range(0, len(wanted.ids), step):

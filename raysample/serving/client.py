@@ -170,16 +170,16 @@ class ServedPartitions:
     def share(self, value: Any) -> Any:
         return ray.put(value)
 
-    def extended(self, arrays: Sequence[dict[str, Array]]) -> "ServedPartitions":
+    def extended(self, arrays: Sequence[dict[str, Array]]) -> ServedPartitions:
         return self._changed(_extra=[ray.put(own) if own else None for own in arrays])
 
-    def with_rules(self, rules: dict[str, Array]) -> "ServedPartitions":
+    def with_rules(self, rules: dict[str, Array]) -> ServedPartitions:
         return self._changed(_rules=rules)
 
-    def with_cache(self, cache: Cache) -> "ServedPartitions":
+    def with_cache(self, cache: Cache) -> ServedPartitions:
         return self._changed(_cache=cache)
 
-    def _changed(self, **changes: Any) -> "ServedPartitions":
+    def _changed(self, **changes: Any) -> ServedPartitions:
         other = object.__new__(ServedPartitions)
         other.__dict__ = self.__dict__ | changes | {"_is_owner": False}
         return other

@@ -10,10 +10,13 @@ from raysample import NeighborLoader, layers, serve_graph, train
 from tests.graphs import frozen, plain_graph, stored
 
 RANK = """
-import sys, torch, torch.distributed as dist, raysample
+import pytest, sys, torch, torch.distributed as dist, raysample
 from tests.graphs import edges
 rank = int(sys.argv[2])
+early = raysample.train.prepare_loader(raysample.NeighborLoader(edges(num_nodes=2), [1]))
 dist.init_process_group("gloo", f"file://{sys.argv[1]}", rank=rank, world_size=2)
+with pytest.raises(ValueError, match="before the ranks met"):
+    list(early)
 torch.manual_seed(rank)
 for size in (1, 33):
     loader = raysample.NeighborLoader(edges(num_nodes=size), [1], batch_size=8, shuffle=True)
