@@ -12,6 +12,7 @@ from benchmarks import cases, graphs, inputs, timing
 from raysample.pipeline import tickets
 
 INTERFACES = ("sampler", "process", "ray", "dataset")
+_UNTIMED = {"time_attr": False}  # the stores have times, which only some cases sample by
 _RAY_SECONDS = 1.0
 _DATASET_BATCHES = 50_000
 
@@ -25,8 +26,9 @@ def loader_of(graph: Any, case: cases.Case, **more: Any) -> Any:
         "shuffle": True,
         "drop_last": True,
         "attrs": case.attrs,
+        **_UNTIMED,
     } | more
-    return kind(graph, list(case.fanouts), **options, **case.options, **inputs.seeds(case))
+    return kind(graph, list(case.fanouts), **options | case.options, **inputs.seeds(case))
 
 
 def time_loader(loader: Any, interface: str, size: Any = inputs.size) -> dict[str, float]:
@@ -64,7 +66,7 @@ def main(graph: str, pattern: str, *interfaces: str) -> None:
                 )
             elif "pad" not in case.options:
                 sampler = raysample.NeighborSampler(
-                    opened, list(case.fanouts), **inputs.sampler_options(case)
+                    opened, list(case.fanouts), **_UNTIMED | inputs.sampler_options(case)
                 )
                 results[case.name][interface] = timing.per_batch(
                     inputs.samples(sampler, case), inputs.size

@@ -84,7 +84,7 @@ class Runner:
         return sum(counts.values()), run
 
 
-def _call(work: tuple[Callable[..., Result], Any], item: Any) -> Result:
+def _call[Result](work: tuple[Callable[..., Result], Any], item: Any) -> Result:
     function, shared = work
     return function(shared, item)
 

@@ -3,7 +3,7 @@
 import fnmatch
 import re
 from collections.abc import Sequence
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import pyarrow as pa
 
@@ -13,7 +13,7 @@ from raysample.ingest.spec import ColumnRef, EdgeTable, NodeTable, SplitFiles, T
 from raysample.ingest.titles import role_of
 from raysample.ingest.values import is_string, matches
 
-Roles: TypeAlias = dict[str, tuple[str, ...]]  # role -> the names of its columns
+type Roles = dict[str, tuple[str, ...]]  # role -> the names of its columns
 _SINGLE = ("key", "src", "dst", "relation", "time", "weight", "y", "split")
 _SEVERAL = ("x", "categories", "lists")
 _OTHERS = ("relation", "time", "weight", "y", "split")  # whose columns are seldom keys too

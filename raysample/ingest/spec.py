@@ -4,7 +4,7 @@ import graphlib
 import posixpath
 import re
 import tomllib
-from typing import Annotated, Any, TypeAlias
+from typing import Annotated, Any
 
 import msgspec
 from msgspec import Meta, Struct
@@ -15,9 +15,9 @@ from raysample.ingest.rows import InputError
 from raysample.store.location import Location
 from raysample.store.schema import NODE, RELATION
 
-ColumnRef: TypeAlias = str | int  # a name in any letter case, or a position from 1
-ColumnRefs: TypeAlias = ColumnRef | list[ColumnRef]
-Name: TypeAlias = Annotated[str, Meta(min_length=1)]
+type ColumnRef = str | int  # a name in any letter case, or a position from 1
+type ColumnRefs = ColumnRef | list[ColumnRef]
+type Name = Annotated[str, Meta(min_length=1)]
 SPLITS = {"train": "train|training", "val": "val|valid|validation|dev", "test": "test|testing"}
 
 

@@ -1,7 +1,7 @@
 """What a store holds, as plain data and as text."""
 
 from collections.abc import Iterator
-from typing import Any, TypeAlias
+from typing import Any
 
 import msgspec
 from rich.filesize import decimal
@@ -11,7 +11,7 @@ from raysample.store.location import Location
 from raysample.store.manifest import Manifest
 from raysample.store.schema import ARROW, EdgeType, NodeType, Table
 
-Summary: TypeAlias = dict[str, Any]
+type Summary = dict[str, Any]
 _LISTED = 6  # names shown of a longer list
 
 
