@@ -47,8 +47,9 @@ def time_loader(loader: Any, interface: str, size: Any = inputs.size) -> dict[st
 
 def _burst(loader: Any) -> int:
     """The batches in the blocks that two tasks finish at about the same time."""
-    plan = loader._plan(range(1))
-    blocks = tickets.cut(repeat(plan.schedule.steps(0)), loader._rows.stage(plan).row_bytes)
+    schedule = loader._schedule_of(0)
+    row_bytes = loader._ray_data.stage(loader._recipe(), schedule).row_bytes
+    blocks = tickets.cut(repeat(schedule.steps(0)), row_bytes)
     return 2 * max(map(len, islice(blocks, 8)))
 
 

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from torch_geometric.data import HeteroData
 
 import raysample
-from raysample.sampling.progress import digest
+from raysample.kernels.hashes import digest
 
 _MOST_IDS = 1 << 20  # more nodes than this share embeddings
 _SAMPLE = 10_000  # rows from which a feature's mean and spread are estimated

@@ -13,8 +13,12 @@ from .graph.stores import stop_serving as stop_serving
 from .graph.write import write_graph as write_graph
 from .ingest.options import build_graph as build_graph
 from .ingest.rows import InputError as InputError
+from .loaders.custom import RecipeLoader as RecipeLoader
 from .loaders.link import LinkNeighborLoader as LinkNeighborLoader
 from .loaders.multiview import MultiViewLoader as MultiViewLoader
 from .loaders.node import NeighborLoader as NeighborLoader
 from .loaders.sampler import NeighborSampler as NeighborSampler
+from .sampling.custom import Edges as Edges
+from .sampling.custom import Hops as Hops
+from .sampling.custom import Recipe as Recipe
 from .store.manifest import StoreError as StoreError

@@ -2,21 +2,24 @@
 
 import copy
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import pairwise
-from typing import Any, NamedTuple, Protocol
+from typing import Any
 
-import numpy as np
 import torch
 
 from raysample.batch.device import Device
 from raysample.batch.padding import Padding
 from raysample.batch.payload import Payload, sampled_adjacency
 from raysample.batch.tensors import as_tensor
-from raysample.kernels import buffers
-from raysample.kernels.ragged import Ragged
+from raysample.kernels.ragged import num_rows, slice_rows
+from raysample.pipeline.threads import Prepared, Unfinished
 from raysample.sampling import attributes
+from raysample.sampling.around_links import LinkRecipe
 from raysample.sampling.attributes import Fetched, id_field
-from raysample.sampling.block import SEEDS, Block, num_batches, slice_block
+from raysample.sampling.block import SEEDS, Block
+from raysample.sampling.recipes import GraphRecipe
+from raysample.sampling.views import ViewRecipe
 from raysample.store.schema import ARROW, Column, Table
 
 # One batch's fields, by table id.
@@ -24,6 +27,8 @@ Fields = dict[str, dict[str, Any]]
 
 COUNTS = ("num_sampled_nodes", "num_sampled_edges")
 _PAIRS = ("edge_index", "edge_label_index")
+_OURS = frozenset({"batch", "edge_index", *COUNTS})
+_SAMPLED = _OURS | {"n_id", "e_id"}
 
 
 @dataclass(frozen=True)
@@ -35,29 +40,22 @@ class SeedLayout:
     columns: dict[str, Column] = field(default_factory=dict)  # for fields that are not plain
     replaced: tuple[str, ...] = ()  # attributes of the home that batches must not carry
 
-
-class Prepared(NamedTuple):
-    """A block whose attribute rows are within reach."""
-
-    block: Block
-    fetched: list[Fetched]
-    parts: tuple[Any, ...] = ()  # one for each augmented view
-
-
-class Assembler(Protocol):
-    """Three stages. The first two run on a loader's threads, the last on the trainer's."""
-
-    @property
-    def payloads(self) -> list[Payload]: ...
-
-    def size(self, block: Block) -> int:
-        """About how many bytes the block's batches will take."""
-
-    def prepare(self, block: Block) -> Prepared: ...
-
-    def assemble(self, prepared: Prepared, start: int, stop: int) -> list[Any]: ...
-
-    def finish(self, assembled: Any) -> Any: ...
+    @classmethod
+    def of(cls, recipe: GraphRecipe) -> "SeedLayout":
+        if isinstance(recipe, ViewRecipe):
+            return cls(None)
+        if not isinstance(recipe, LinkRecipe):
+            return cls(recipe.inputs.node_type.key)
+        key, labels = recipe.inputs.key, recipe.inputs.label_column
+        replaced = ("edge_label_index", "edge_label", "edge_label_time")
+        if not recipe.triplet:
+            return cls(key, {}, {"edge_label": labels} if labels else {}, replaced)
+        (src, _, dst), shape = key, (int(recipe.amount),) if recipe.amount > 1 else ()
+        elsewhere = dict.fromkeys(("dst_pos_index", "dst_neg_index", "neg_mask"), (dst,))
+        columns = {"dst_neg_index": Column("int64", shape), "neg_mask": Column("bool", shape)}
+        return cls(
+            key, elsewhere | {"src_index": (src,), "seed_time": (src, dst)}, columns, replaced
+        )
 
 
 def as_field(name: str, values: Any, column: Column | None = None) -> Any:
@@ -71,7 +69,7 @@ def as_field(name: str, values: Any, column: Column | None = None) -> Any:
 
 def split_fields(block: Block, columns: dict[tuple[str, str], Column]) -> list[Fields]:
     ids = dict.fromkeys(id_ for id_, _ in block)
-    batches: list[Fields] = [{id_: {} for id_ in ids} for _ in range(num_batches(block))]
+    batches: list[Fields] = [{id_: {} for id_ in ids} for _ in range(num_rows(block))]
     for (id_, name), (values, ptr) in block.items():
         column = columns.get((id_, name))
         for fields, (start, stop) in zip(batches, pairwise(ptr.tolist())):
@@ -88,44 +86,56 @@ class DataAssembler:
     device: Device = field(default_factory=Device)
     padding: Padding | None = None
 
-    @property
-    def payloads(self) -> list[Payload]:
-        return [self.payload]
+    def __post_init__(self) -> None:
+        tables = self.payload.attributes.tables if self.padding else ()
+        names = {name for table in tables for name in self.payload.names(table)}
+        if taken := sorted(names & {"node_mask", "edge_mask"}):
+            raise ValueError(
+                f"'pad' sets {taken[0]!r}, which is also an attribute of the graph. Leave that "
+                "out with 'attrs'."
+            )
 
     def size(self, block: Block) -> int:
         stored = self.payload.attributes
         if self.padding:
-            slots = {
-                id_: int(own.sum())
-                for id_, own in (self.padding.nodes | self.padding.edges).items()
-            }
-            return (24 * sum(slots.values()) + stored.size(slots)) * num_batches(block)
-        counts = {
-            id_: len(own.values) for (id_, name), own in block.items() if name in ("n_id", "e_id")
-        }
-        return 8 * sum(len(own.values) for own in block.values()) + stored.size(counts)
+            hops = self.padding.nodes | self.padding.edges
+            slots = {id_: int(sizes.sum()) for id_, sizes in hops.items()}
+            return (24 * sum(slots.values()) + stored.size(slots)) * num_rows(block)
+        sizes = {key: len(rows.values) for key, rows in block.items()}
+        counts = {id_: size for (id_, name), size in sizes.items() if name in ("n_id", "e_id")}
+        return 8 * sum(sizes.values()) + stored.size(counts)
 
-    def prepare(self, block: Block) -> Prepared:
+    def prepare(self, block: Block, epoch: int) -> Prepared:
+        block, fetched = self.fetch(block)
+
+        def assemble(start: int, stop: int) -> list[Unfinished]:
+            return [partial(self._finish, *one) for one in self.gather(block, fetched, start, stop)]
+
+        return Prepared(assemble, fetched)
+
+    def fetch(self, block: Block) -> tuple[Block, list[Fetched]]:
+        """Pad the block, and bring within reach the attributes that it does not carry."""
         stored = {(t.id, name) for t in self.payload.attributes.tables for name in t.columns}
         carried = {key for key in block if key in stored and key[1] not in _SAMPLED}
         if self.padding:  # which reads anew what the rows carry, with zeros for the padding
-            block = {key: own for key, own in block.items() if key not in carried}
-            if form := self.layout.columns.get("edge_label"):
-                block[SEEDS, "edge_label"] = block[SEEDS, "edge_label"].with_shape(form.shape)
-            block = self.padding.apply(block)
+            block = self.padding.apply({k: rows for k, rows in block.items() if k not in carried})
             carried = set()
-        return Prepared(block, self.payload.attributes.fetch(block, carried))
+        return block, self.payload.attributes.fetch(block, carried)
 
-    def assemble(self, prepared: Prepared, start: int, stop: int) -> list[Any]:
-        block = prepared.block
-        if stop - start < num_batches(block):
-            block = slice_block(block, start, stop)
+    def gather(
+        self, block: Block, fetched: list[Fetched], start: int, stop: int
+    ) -> list[tuple[Fields, Fields]]:
+        """Some batches' fields on their device, each with the ids that `complete` needs."""
+        if stop - start < num_rows(block):
+            block = slice_rows(block, start, stop)
         tables = self.payload.attributes.tables
         columns = {(t.id, name): column for t in tables for name, column in t.columns.items()}
-        rows = attributes.take(prepared.fetched, start, stop, self.device.allocate)
+        rows = attributes.take(fetched, start, stop, self.device.allocate)
         # As in PyG, a graph's own `n_id` or `e_id` stands, and its `batch` does not.
-        rows = {key: own for key, own in rows.items() if key[1] not in _OURS}
-        forms = {key: own for key, own in columns.items() if key in rows or key[1] not in _SAMPLED}
+        rows = {key: values for key, values in rows.items() if key[1] not in _OURS}
+        forms = {
+            key: form for key, form in columns.items() if key in rows or key[1] not in _SAMPLED
+        }
         forms |= {(SEEDS, name): column for name, column in self.layout.columns.items()}
         batches = split_fields(block | rows, forms)
         for fields in batches:
@@ -137,26 +147,24 @@ class DataAssembler:
         return list(zip(batches, self._for_trainer(block)))
 
     def _for_trainer(self, block: Block) -> list[Fields]:
-        """The ids with which `finish` indexes, which stay on the host."""
+        """The ids with which `complete` indexes, which stay on the host."""
         ids = {id_ for id_, _ in (*self.payload.foreign, *self.payload.watch)}
         ids |= {t.id for t in self.payload.schema.tables if self.payload.adjacency}
-        if not ids:
-            return [{}] * num_batches(block)
-        own = {key: v for key, v in block.items() if key[0] in ids and key[1] in ("n_id", "e_id")}
-        return split_fields(own, {}) if own else [{}] * num_batches(block)
+        kept = {key: v for key, v in block.items() if key[0] in ids and key[1] in ("n_id", "e_id")}
+        return split_fields(kept, {}) if kept else [{}] * num_rows(block)
 
-    def fields(self, assembled: tuple[Fields, Fields]) -> Fields:
+    def complete(self, fields: Fields, ids: Fields) -> Fields:
         """Add what only the trainer's thread may index, under its autograd mode and stream."""
-        (fields, ids), payload, target = assembled, self.payload.as_of_now(), self.device.target
+        payload, target = self.payload.as_of_now(), self.device.target
         self.device.receive(fields.values())
         if payload.foreign:
             tables: dict[str, Table] = {table.id: table for table in payload.schema.tables}
             sent = {id_: fields[id_].get(id_field(table)) for id_, table in tables.items()}
             for id_, name in payload.foreign:
-                own = ids.get(id_, {}).get(field_name := id_field(tables[id_]))
-                if own is not None and name not in _OURS:
+                wanted = ids.get(id_, {}).get(field_name := id_field(tables[id_]))
+                if wanted is not None and name not in _OURS:
                     is_ours = field_name not in payload.names(tables[id_])
-                    rows = payload.index(tables[id_], name, own, sent[id_] if is_ours else None)
+                    rows = payload.index(tables[id_], name, wanted, sent[id_] if is_ours else None)
                     fields[id_][name] = rows.to(target) if target and hasattr(rows, "to") else rows
         for id_, device in payload.edge_devices.items():
             fields[id_]["edge_index"] = fields[id_]["edge_index"].to(target or device)
@@ -165,13 +173,13 @@ class DataAssembler:
                 src, dst = (len(ids[t.id]["n_id"]) for t in payload.schema.ends(edge_type.key))
                 store, e_id = fields[edge_type.id], ids.get(edge_type.id, {}).get("e_id")
                 adj_t = sampled_adjacency(whole, store["edge_index"], e_id, (dst, src))
-                if edge_type.id not in payload.edge_devices:
+                if edge_type.id not in payload.with_edge_index:
                     del store["edge_index"]
                 store["adj_t"] = adj_t.to(target) if target else adj_t
         return fields
 
-    def finish(self, assembled: tuple[Fields, Fields]) -> Any:
-        fields, schema, layout = self.fields(assembled), self.payload.schema, self.layout
+    def _finish(self, fields: Fields, ids: Fields) -> Any:
+        fields, schema, layout = self.complete(fields, ids), self.payload.schema, self.layout
         data = copy.copy(self.payload.template)
 
         def store_of(key: Any) -> dict[str, Any]:
@@ -179,30 +187,13 @@ class DataAssembler:
             return mapping
 
         for table in schema.tables:
-            store, own = store_of(table.key), fields[table.id]
-            store.update(own)
-            if "num_nodes" in store and "n_id" in own:
-                store["num_nodes"] = len(own["n_id"])
+            store = store_of(table.key)
+            store.update(fields[table.id])
+            if "num_nodes" in store and "n_id" in fields[table.id]:
+                store["num_nodes"] = len(store["n_id"])
         for name in layout.replaced:
             store_of(layout.home).pop(name, None)
         for name, value in fields[SEEDS].items():
             for key in layout.elsewhere.get(name, (layout.home,)):
                 store_of(key)[name] = value
         return data
-
-
-_OURS = frozenset({"batch", "edge_index", *COUNTS})
-_SAMPLED = _OURS | {"n_id", "e_id"}
-
-
-def widened(block: Block) -> Block:
-    """A block that came as Arrow rows, in memory that batches may own: int64 ids, all writable."""
-    out = {}
-    for key, (values, ptr) in block.items():
-        if isinstance(values, np.ndarray):
-            is_ids = key[1] in _SAMPLED or key[1] in _PAIRS
-            own = buffers.empty(values.shape, np.int64 if is_ids else values.dtype)
-            np.copyto(own, values, casting="unsafe")
-            values = own
-        out[key] = Ragged(values, ptr)
-    return out

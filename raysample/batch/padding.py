@@ -5,6 +5,8 @@ node to this one's, so they touch no real node, edges stay sorted by destination
 works as before.
 """
 
+import math
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,9 +14,11 @@ from typing import Any
 import numpy as np
 
 from raysample.kernels.jit import Array
-from raysample.kernels.ragged import Ragged, offsets
-from raysample.sampling.block import SEEDS, Block, num_batches
-from raysample.sampling.options import Options
+from raysample.kernels.ragged import Ragged, num_rows, offsets
+from raysample.sampling.around_links import LinkRecipe
+from raysample.sampling.around_nodes import NodeRecipe
+from raysample.sampling.block import SEEDS, Block
+from raysample.sampling.recipes import GraphRecipe
 from raysample.store.checks import checked_count
 from raysample.store.schema import Schema
 
@@ -31,15 +35,14 @@ class Padding:
     ends: tuple[str, ...]  # the ids of the links' node types
 
     @classmethod
-    def of(
-        cls,
-        pad: Any,
-        schema: Schema,
-        options: Options,
-        seeds: Mapping[str, int],
-        *layout: Any,
-    ) -> "Padding":
-        """From a loader's `pad`. `seeds` holds the most seeds that a batch has of each type."""
+    def of(cls, pad: Any, recipe: GraphRecipe, batch_size: int | None) -> "Padding":
+        """From a loader's `pad`."""
+        schema, options = recipe.partitions.schema, recipe.options
+        if not isinstance(recipe, NodeRecipe | LinkRecipe):
+            raise ValueError("'pad' needs fan-outs, which only node and link loaders have")
+        if batch_size is None:
+            raise ValueError("'pad' needs a 'batch_size', not a 'batch_sampler'")
+        seeds, negatives, ends = _seed_slots(recipe, batch_size)
         if options.subgraph != "directional":
             raise ValueError(f"'pad' needs hops, which subgraph_type={options.subgraph!r} lacks")
         sizes = {} if pad is True else pad
@@ -70,12 +73,14 @@ class Padding:
             schema,
             {id_: np.array(own) + 1 for id_, own in nodes.items()},
             {id_: np.array(own, np.int64) for id_, own in edges.items()},
-            *layout,
+            inputs=batch_size + 1,
+            negatives=negatives,
+            ends=ends,
         )
 
     def apply(self, block: Block) -> Block:
         batches = [
-            self._pad({k: v.row(b) for k, v in block.items()}) for b in range(num_batches(block))
+            self._pad({k: v.row(b) for k, v in block.items()}) for b in range(num_rows(block))
         ]
         return {key: Ragged.of([batch[key] for batch in batches]) for key in batches[0]}
 
@@ -124,6 +129,20 @@ class Padding:
             if name not in out:
                 out[name] = _fill(values, size, filler)
         return out
+
+
+def _seed_slots(
+    recipe: NodeRecipe | LinkRecipe, batch_size: int
+) -> tuple[Mapping[str, int], int, tuple[str, ...]]:
+    """A batch's most seeds of each type, its slots for negatives, and its links' ends."""
+    if isinstance(recipe, NodeRecipe):
+        return {recipe.inputs.node_type.id: batch_size}, 0, ()
+    negatives, (src, dst) = math.ceil(batch_size * recipe.amount), recipe.inputs.ends
+    seeds = Counter({src: batch_size if recipe.triplet else batch_size + negatives})
+    seeds[dst] += batch_size + negatives
+    if recipe.triplet:
+        negatives += int(recipe.amount)  # those of the spare input
+    return seeds, negatives, (src, dst)
 
 
 def _by_type(sizes: Any, schema: Schema, tables: Sequence[Any], hops: int) -> dict[str, list[int]]:

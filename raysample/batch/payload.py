@@ -10,9 +10,11 @@ import torch
 from torch import Tensor
 from torch_geometric.typing import SparseTensor
 
-from raysample.batch.watch import Watch
+from raysample.kernels.jit import Array
 from raysample.sampling.attributes import Attributes, Lookup
 from raysample.store.schema import Schema, Table
+
+_LOOKS = 61  # a prime, so that the places looked at spread over a matrix's columns
 
 
 class Foreign(NamedTuple):
@@ -33,6 +35,30 @@ class Foreign(NamedTuple):
         return values[ids]
 
 
+class Watched:
+    """An attribute that a user may change in place, after its rows were gathered ahead.
+
+    torch counts a tensor's changes, but not those through NumPy or `.data`, so some values are
+    compared too.
+    """
+
+    def __init__(self, values: Tensor | Array, memory: Array) -> None:
+        flat = memory.reshape(-1)
+        self.values, self._some = values, flat[:: len(flat) // _LOOKS + 1]
+        self._is_counted = isinstance(values, Tensor) and not values.is_inference()
+        self._seen: tuple[int, bytes] | None = self._look()
+
+    def _look(self) -> tuple[int, bytes]:
+        # torch has no public name for the count.
+        return self.values._version if self._is_counted else 0, self._some.tobytes()  # type: ignore[union-attr]
+
+    def has_changed(self) -> bool:
+        """Once true, it stays so, even if the old values come back."""
+        if self._seen is not None and self._seen != self._look():
+            self._seen = None
+        return self._seen is None
+
+
 @dataclass(frozen=True)
 class Payload:
     schema: Schema
@@ -40,9 +66,12 @@ class Payload:
     template: Any  # a `Data` or `HeteroData` with the attributes that have no rows
     foreign: dict[tuple[str, str], Foreign] = field(default_factory=dict)  # by table id and name
     adjacency: dict[str, Any] = field(default_factory=dict)  # the `adj_t` of types that have one
-    # Where `edge_index` is, if not on the CPU or if it stands beside an `adj_t`.
-    edge_devices: dict[str, torch.device] = field(default_factory=dict)
-    watch: Watch = field(default_factory=Watch)  # the user's own memory among `attributes`
+    with_edge_index: frozenset[str] = frozenset()  # the types that have that beside their `adj_t`
+    edge_devices: dict[str, torch.device] = field(default_factory=dict)  # if not the CPU
+    watch: dict[tuple[str, str], Watched] = field(default_factory=dict)  # the user's own memory
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"watch": {}}  # nobody changes a copy
 
     def as_of_now(self) -> "Payload":
         """What has changed since the payload was made becomes foreign, to be read afresh."""
@@ -57,7 +86,7 @@ class Payload:
             for t in tables.values()
         )
         foreign = {key: own for key, own in self.foreign.items() if keep(tables[key[0]], key[1])}
-        watch = Watch({key: one for key, one in self.watch.items() if keep(tables[key[0]], key[1])})
+        watch = {key: one for key, one in self.watch.items() if keep(tables[key[0]], key[1])}
         attributes = replace(self.attributes, tables=kept)
         return replace(self, attributes=attributes, foreign=foreign, watch=watch)
 

@@ -1,73 +1,51 @@
 """From blocks of augmented views to DGL's (input_nodes, output_nodes, blocks)."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from torch import Tensor
 
-from raysample.batch.assemble import (
-    COUNTS,
-    Assembler,
-    DataAssembler,
-    Fields,
-    Prepared,
-    SeedLayout,
-)
+from raysample.batch.assemble import COUNTS, DataAssembler, Fields, SeedLayout
 from raysample.batch.device import Device
 from raysample.batch.layers import Layer, feature_dtype
 from raysample.batch.payload import Payload
+from raysample.pipeline.threads import Prepared, Unfinished
 from raysample.sampling.block import Block
 from raysample.sampling.views import Views, of_view
-from raysample.store.schema import Schema
 
 
 @dataclass(frozen=True)
-class ViewAssemblers:
-    """The assembler for each epoch's views."""
-
+class ViewAssembler:
     payload: Payload
     views: Views
     device: Device
     seed_types: tuple[str, ...]
 
-    def __call__(self, epoch: int) -> Assembler:
-        payload, own = replace(self.payload, adjacency={}), []
-        for augmentation in self.views.at(epoch):
-            attributes = replace(payload.attributes, augmentation=augmentation)
-            own.append(
-                DataAssembler(
-                    replace(payload, attributes=attributes), SeedLayout(None), self.device
-                )
-            )
-        return _ViewAssembler(own, self.seed_types)
-
-
-@dataclass(frozen=True)
-class _ViewAssembler:
-    views: list[DataAssembler]
-    seed_types: tuple[str, ...]
-
-    @property
-    def payloads(self) -> list[Payload]:
-        return [view.payload for view in self.views]
-
     def size(self, block: Block) -> int:
-        return sum(view.size(of_view(block, n)) for n, view in enumerate(self.views))
+        plain = DataAssembler(self.payload, SeedLayout(None))
+        return sum(plain.size(of_view(block, n)) for n in range(len(self.views.steps)))
 
-    def prepare(self, block: Block) -> Prepared:
-        parts = tuple(view.prepare(of_view(block, n)) for n, view in enumerate(self.views))
-        return Prepared(block, [own for part in parts for own in part.fetched], parts)
+    def prepare(self, block: Block, epoch: int) -> Prepared:
+        assemblers = []
+        for view in self.views.at(epoch):
+            attributes = replace(self.payload.attributes, augmentation=view)
+            payload = replace(self.payload, attributes=attributes, adjacency={})
+            assemblers.append(DataAssembler(payload, SeedLayout(None), self.device))
+        parts = [assembler.fetch(of_view(block, n)) for n, assembler in enumerate(assemblers)]
 
-    def assemble(self, prepared: Prepared, start: int, stop: int) -> list[Any]:
-        return list(
-            zip(*(v.assemble(own, start, stop) for v, own in zip(self.views, prepared.parts)))
-        )
+        def finish(*by_view: tuple[Fields, Fields]) -> list[tuple[Any, Any, list[Layer]]]:
+            return [self._triple(one.complete(*made)) for one, made in zip(assemblers, by_view)]
 
-    def finish(self, assembled: Any) -> list[tuple[Any, Any, list[Layer]]]:
-        schema = self.views[0].payload.schema
-        return [self._triple(v.fields(own), schema) for v, own in zip(self.views, assembled)]
+        def assemble(start: int, stop: int) -> list[Unfinished]:
+            gathered = (one.gather(*part, start, stop) for one, part in zip(assemblers, parts))
+            return [partial(finish, *by_view) for by_view in zip(*gathered)]
 
-    def _triple(self, fields: Fields, schema: Schema) -> tuple[Any, Any, list[Layer]]:
+        return Prepared(assemble, [rows for _, fetched in parts for rows in fetched])
+
+    def _triple(self, fields: Fields) -> tuple[Any, Any, list[Layer]]:
+        schema = self.payload.schema
+
         def typed(by_key: dict[Any, Any]) -> Any:
             return by_key if schema.heterogeneous else next(iter(by_key.values()))
 

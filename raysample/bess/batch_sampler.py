@@ -1,26 +1,29 @@
 """Epochs of BESS steps, for this process, torch's and PopTorch's loaders, and Ray Data."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 import numpy as np
 
+from raysample.bess.stations import StepAssembler, StepRecipe
 from raysample.bess.steps import Shard, Step, StepMaker
-from raysample.kernels.jit import Array
-from raysample.pipeline.relay import Relay
-from raysample.sampling.prefetch import ahead, default_threads
-from raysample.sampling.progress import Progress, digest
-from raysample.sampling.schedule import END, EPOCH, Schedule
+from raysample.kernels.jit import Array, default_threads
+from raysample.pipeline import state as states
+from raysample.pipeline.epoch import Bookmark, Epoch, finished
+from raysample.pipeline.ray_data import Decoder, RayDataRunner
+from raysample.pipeline.schedule import EPOCH, Schedule
+from raysample.pipeline.threads import ThreadRunner
 from raysample.store.checks import checked_count
 
 if TYPE_CHECKING:
-    from ray.data import Dataset
+    from ray import ObjectRef
+    from ray.data import DataIterator, Dataset
     from torch import Tensor
 
-    from raysample.bess.rows import SharedSampler
+Tensors: TypeAlias = dict[str, "Tensor"]
+Item = TypeVar("Item")
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,21 +59,33 @@ class IndexSampler:
         return self._sampler.steps_per_epoch
 
     def __iter__(self) -> Iterator[StepIndex]:
-        # A generator, because a DataLoader with workers also makes an iterator that it never uses.
-        schedule = self._sampler._schedule(self._shuffle)
-        epoch, steps = self._sampler._begin(schedule)
-        indices = (StepIndex(_positions(schedule, step), epoch) for step in steps)
-        yield from self._sampler._deliver(epoch, steps, indices)
+        def indices(schedule: Schedule, steps: Array) -> Generator[StepIndex, None, None]:
+            for step in steps:
+                yield StepIndex(schedule.group(step[None]).inputs.values, int(step[EPOCH]))
+
+        return self._sampler._epoch(self._shuffle, indices)
 
     def set_epoch(self, epoch: int) -> None:
         self._sampler.set_epoch(epoch)
 
 
-def _positions(schedule: Schedule, step: Array) -> Array:
-    return schedule.inputs(step[None])[1].values
+@dataclass(frozen=True)
+class SharedSampler:
+    """A batch sampler that lies in Ray's object store, for as long as its maker lives."""
+
+    reference: "ObjectRef"
+    state: dict[str, Any]
+
+    def open(self) -> "ShardedBatchSampler":
+        import ray
+
+        sampler: ShardedBatchSampler = ray.get(self.reference)
+        vars(sampler)["_stored"] = self.reference
+        sampler.load_state_dict(self.state)
+        return sampler
 
 
-def _tensors(step: Step) -> dict[str, "Tensor"]:
+def _tensors(step: Step) -> Tensors:
     import torch
 
     return {key: torch.from_numpy(array) for key, array in step.items()}
@@ -84,43 +99,48 @@ class ShardedBatchSampler(StepMaker):
     """
 
     _shuffled: bool | None = None  # the order of the epoch that is under way
-    _stored: Any = None  # this sampler in Ray's object store
     _loader_epoch: int | None = None  # at which the last `get_dataloader` started
 
     @cached_property
-    def _progress(self) -> Progress:
-        return Progress()
+    def _bookmark(self) -> Bookmark:
+        return Bookmark()
 
     @cached_property
-    def _relay(self) -> Relay:
-        return Relay()
+    def _threads(self) -> ThreadRunner:
+        return ThreadRunner(default_threads(), most_steps=1)  # a larger group would be a copy
+
+    @cached_property
+    def _ray_data(self) -> RayDataRunner:
+        return RayDataRunner(ThreadRunner(1), len(self), self._schedule(False).batch_size or 1)
+
+    @cached_property
+    def _stored(self) -> "ObjectRef":
+        """The sampler's one copy in the object store, whose arrays every process maps."""
+        import ray
+
+        from raysample.serving import cluster
+
+        cluster.connect()
+        return ray.put(self)
 
     @property
     def steps_per_epoch(self) -> int:
         return len(self._schedule(False).steps(0))
 
-    def __getitem__(self, idx: Sequence[int] | Array) -> dict[str, "Tensor"]:
+    def __getitem__(self, idx: Sequence[int] | Array) -> Tensors:
         """The step for an index from `get_dataloader_sampler`, or a plain one of this epoch."""
-        return _tensors(self.sample(idx, getattr(idx, "epoch", self._progress.epoch)))
+        return _tensors(self.sample(idx, getattr(idx, "epoch", self._bookmark.delivered.epoch)))
 
-    def __iter__(self) -> Iterator[dict[str, "Tensor"]]:
+    def __iter__(self) -> Iterator[Tensors]:
         return self.steps()
 
-    def steps(self, shuffle: bool = True, shard: Shard = None) -> Iterator[dict[str, "Tensor"]]:
+    def steps(self, shuffle: bool = True, shard: Shard = None) -> Iterator[Tensors]:
         """The next epoch, made by threads of this process."""
-        return map(_tensors, self.arrays(shuffle, shard))
+        return self._batches(self._threads, StepRecipe(self, shard), shuffle, _tensors)
 
     def arrays(self, shuffle: bool = True, shard: Shard = None) -> Iterator[Step]:
         """`steps` as NumPy arrays."""
-        self.check_shard(shard)
-        schedule = self._schedule(shuffle)
-        epoch, steps = self._begin(schedule)
-        made = ahead(lambda own: self.scheduled(schedule, own, shard), steps, default_threads())
-        return self._deliver(epoch, steps, made)
-
-    def scheduled(self, schedule: Schedule, step: Array, shard: Shard) -> Step:
-        """The arrays for one row of `schedule.steps`."""
-        return self.sample(_positions(schedule, step), step[EPOCH], shard)
+        return self._batches(self._threads, StepRecipe(self, shard), shuffle, None)
 
     def get_dataloader_sampler(self, shuffle: bool = True) -> IndexSampler:
         """The `sampler` for a `torch.utils.data.DataLoader` with `batch_size=None`."""
@@ -141,7 +161,7 @@ class ShardedBatchSampler(StepMaker):
         """
         import poptorch
 
-        epoch, _ = self._progress.upcoming()
+        epoch = self._bookmark.upcoming.epoch
         if epoch == self._loader_epoch:
             epoch += 1
             self.set_epoch(epoch)
@@ -174,56 +194,57 @@ class ShardedBatchSampler(StepMaker):
         Each pass over it is a new epoch, from this sampler's next one on, unless `epochs` pins a
         count from 0 or a range.
         """
-        from raysample.bess import rows
-
         self.check_shard(shard)
-        pinned = self._progress.pinned(epochs)
-        return rows.dataset(self, pinned, shuffle, shard, fresh_epochs=epochs is None)
+        recipe, pinned = StepRecipe(self._stored, shard), self._bookmark.pinned(epochs)
+        return self._ray_data.dataset(recipe, self._schedule(shuffle), pinned, epochs is None)
 
     def iter_batches(
-        self, rows: Any = None, shuffle: bool | None = None, shard: Shard = None
-    ) -> Iterator[dict[str, "Tensor"]]:
+        self,
+        rows: "Dataset | DataIterator | None" = None,
+        shuffle: bool | None = None,
+        shard: Shard = None,
+    ) -> Iterator[Tensors]:
         """The next epoch, made by Ray Data workers, which run on into the epochs after it.
 
         It shuffles by default. With `rows`, a `to_dataset(shard=shard)` or a `DataIterator` over
         it, those rows instead, in their own order.
         """
-        from raysample.bess.rows import decode, route
-
+        if rows is None:
+            recipe = StepRecipe(self._stored, shard)
+            return self._batches(self._ray_data, recipe, shuffle is None or shuffle, _tensors)
+        if shuffle is not None:
+            raise ValueError(f"'shuffle' is {shuffle}, but 'rows' take theirs from to_dataset")
         self.check_shard(shard)
-        if rows is not None:
-            if shuffle is not None:
-                raise ValueError(f"'shuffle' is {shuffle}, but 'rows' take theirs from to_dataset")
-            return map(_tensors, decode(self, rows, shard))
-        epoch, steps = self._begin(schedule := self._schedule(shuffle is None or shuffle))
-        start, made = (epoch, self._progress.position), partial(route, self, schedule, shard)
-        items = self._relay.epoch(made, shard, schedule, start, len(steps))
-        return map(_tensors, self._deliver(epoch, steps, items))
+        decoder = Decoder(
+            self._ray_data.reader(StepRecipe(self._stored, shard)), StepAssembler(), _tensors
+        )
+        return decoder.follow(rows, self._ray_data.threads, self._bookmark)
 
-    def share(self) -> "SharedSampler":
+    def share(self) -> SharedSampler:
         """A small handle for trainers. All that `open()` it read one copy on each machine."""
-        from raysample.bess.rows import SharedSampler, stored
-
-        return SharedSampler(stored(self), self.state_dict())
+        return SharedSampler(self._stored, self.state_dict())
 
     def close(self) -> None:
         """Stop the Ray Data workers of `iter_batches`, as dropping the sampler also does."""
-        vars(self).pop("_relay", None)
+        self._ray_data.close()
 
     def set_epoch(self, epoch: int) -> None:
-        self._progress.set_epoch(epoch)
+        self._bookmark.set_epoch(epoch)
         self._loader_epoch = None
 
     def state_dict(self) -> dict[str, Any]:
         """Where the steps delivered so far end. It is the same for every shard."""
-        return self._progress.state(self.seed, self._identity) | {"shuffle": self._shuffled}
+        state = states.saved(self._bookmark.delivered, self.seed, self.identity)
+        return state | {"shuffle": self._shuffled}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Make the next pass go on from `state`. One from another sampler is refused."""
         if not isinstance(state, Mapping) or "shuffle" not in state:
             raise ValueError(f"'state' is not a BESS sampler's state_dict(): {state!r:.200}")
         place = {name: value for name, value in state.items() if name != "shuffle"}
-        self._progress.load(place, self.seed, self._identity)
+        start = states.start_of(place)
+        states.check_fits(place, self.seed, self.identity)
+        self._bookmark.move_to(start)
         self._shuffled, self._loader_epoch = state["shuffle"], None
 
     def check_shard(self, shard: Shard) -> None:
@@ -236,37 +257,34 @@ class ShardedBatchSampler(StepMaker):
             raise ValueError(f"'shard' must be among the {self.n_shard} shards, not {shard}")
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_progress": self._progress, "_stored": None, "_relay": Relay()}
+        running = ("_threads", "_ray_data", "_stored")
+        return {name: value for name, value in vars(self).items() if name not in running}
 
     def _schedule(self, shuffle: bool) -> Schedule:
         return Schedule(len(self), self.partition_sample_size, bool(shuffle), False, self.seed)
 
-    def _begin(self, schedule: Schedule) -> tuple[int, Array]:
-        if self._progress.upcoming()[1] and schedule.shuffle != self._shuffled:
+    def _epoch(
+        self, shuffle: bool, run: Callable[[Schedule, Array], Generator[Item, None, None]]
+    ) -> Epoch[Item]:
+        if self._bookmark.upcoming.position and bool(shuffle) != self._shuffled:
             raise ValueError(f"'shuffle' was {self._shuffled} in the epoch that is being resumed")
-        self._shuffled = schedule.shuffle
-        epoch, position = self._progress.begin()
-        return epoch, schedule.steps(epoch, position)
 
-    def _deliver(self, epoch: int, steps: Array, items: Any) -> Iterator[Any]:
-        with closing(items):
-            for end, item in zip(steps[:, END].tolist(), items, strict=True):
-                self._progress.advance(epoch, end)
-                yield item
-        self._progress.finish(epoch)
+        def schedule_of(epoch: int) -> Schedule:
+            self._shuffled = bool(shuffle)
+            return self._schedule(shuffle)
 
-    @cached_property
-    def _identity(self) -> dict[str, str]:
-        options = ("shard_bs", "batches_per_step", "duplicate_batch", "hrt_freq_weighting")
-        negatives = [
-            value
-            for field in vars(self.negative_sampler).values()
-            for value in (field if isinstance(field, list) else [field])
-            if isinstance(value, np.ndarray | int | float | str)
-        ]
-        return {
-            "class": digest(type(self).__name__),
-            "partitioned_triple_set": digest(self.triples, self.triple_counts, self.dummy),
-            "negative_sampler": digest(type(self.negative_sampler).__name__, *negatives),
-            "weight_smoothing": digest(float(self.weight_smoothing)),
-        } | {name: digest(getattr(self, name)) for name in options}
+        return Epoch(self._bookmark, schedule_of, run)
+
+    def _batches(
+        self,
+        runner: ThreadRunner | RayDataRunner,
+        recipe: StepRecipe,
+        shuffle: bool,
+        transform: Callable[[Step], Tensors] | None,
+    ) -> Epoch[Any]:
+        def run(schedule: Schedule, steps: Array) -> Generator[Any, None, None]:
+            made = runner.run(recipe, schedule, StepAssembler(), steps)
+            return finished(made, self._threads.stats, transform)
+
+        self.check_shard(recipe.shard)
+        return self._epoch(shuffle, run)

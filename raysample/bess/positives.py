@@ -8,7 +8,7 @@ from raysample.bess.draws import draw
 from raysample.bess.steps import Step, copied
 from raysample.kernels import buffers, triples
 from raysample.kernels.jit import Array
-from raysample.sampling.schedule import Schedule
+from raysample.pipeline.schedule import Schedule
 
 
 class RigidShardedBatchSampler(ShardedBatchSampler):

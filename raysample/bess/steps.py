@@ -4,6 +4,7 @@ import copy
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from functools import cached_property
 from typing import TypeAlias
 
 import numpy as np
@@ -16,6 +17,7 @@ from raysample.bess.negatives import ShardedNegativeSampler
 from raysample.bess.sharding import Sharding
 from raysample.bess.triple_set import DECIDING_ENDS, PartitionedTripleSet
 from raysample.kernels import buffers, triples
+from raysample.kernels.hashes import digest
 from raysample.kernels.jit import Array
 from raysample.store.checks import checked_count, one_of
 
@@ -126,6 +128,23 @@ class StepMaker(FixedOptions, ABC):
             )
         self.partition_sample_size = self.batches_per_step * self.positive_per_partition
         self.effective_shard_bs = self.positive_per_partition * copies * per_shard
+
+    @cached_property
+    def identity(self) -> dict[str, str]:
+        """A digest of all that shapes the steps, for a saved state."""
+        options = ("shard_bs", "batches_per_step", "duplicate_batch", "hrt_freq_weighting")
+        negatives = [
+            value
+            for field in vars(self.negative_sampler).values()
+            for value in (field if isinstance(field, list) else [field])
+            if isinstance(value, np.ndarray | int | float | str)
+        ]
+        return {
+            "class": digest(type(self).__name__),
+            "partitioned_triple_set": digest(self.triples, self.triple_counts, self.dummy),
+            "negative_sampler": digest(type(self.negative_sampler).__name__, *negatives),
+            "weight_smoothing": digest(float(self.weight_smoothing)),
+        } | {name: digest(getattr(self, name)) for name in options}
 
     def __len__(self) -> int:
         """The indices in an epoch: the longest partition, padded to whole steps."""

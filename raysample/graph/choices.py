@@ -1,45 +1,15 @@
-"""Users' times, and their ways to choose edges: a mask, its name, or a time range."""
+"""Users' ways to choose nodes and edges: a mask, or a time range."""
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
-from torch import Tensor
 
-from raysample.batch.tensors import as_numbers, dtype_name
-from raysample.graph.rounding import check_not_rounded
+from raysample.batch.tensors import as_numbers
 from raysample.kernels.jit import Array
-from raysample.sampling.splits import Choice, TimeRange, has_times
+from raysample.sampling.splits import TimeRange, has_times
 from raysample.store import times
-from raysample.store.schema import EdgeType, NodeType
-
-if TYPE_CHECKING:
-    from raysample.graph.graph import Graph
-
-_LEAST_NANOSECONDS = 10**16  # four months after 1970; coarser units stay below it for centuries
-
-
-def seed_times(graph: "Graph", values: Any, name: str) -> Array:
-    """Checked times to compare with the graph's: int64 or float64, datetimes as nanoseconds."""
-    schema = graph.schema
-    assert schema.times is not None
-    given, is_dated = as_numbers(values), schema.times.kind == "datetime"
-    if is_dated and given.dtype.kind == "U":
-        given = given.astype("datetime64")
-    stamps = times.checked(given, name) if given.size else np.empty(given.shape, np.int64)
-    if stamps.dtype.kind == "M":
-        if not is_dated:
-            raise TypeError(f"'{name}' holds datetimes, but the graph's times are numbers")
-        return stamps.view(np.int64)
-    is_far = max(-schema.times.first, schema.times.last) > 10 * _LEAST_NANOSECONDS
-    if is_dated and is_far and stamps.any() and np.abs(stamps).max() < _LEAST_NANOSECONDS:
-        raise ValueError(
-            f"'{name}' holds numbers such as {stamps.flat[0]}, but the graph's times are "
-            "datetimes. Pass datetimes, or nanoseconds since 1970."
-        )
-    if stamps.dtype.kind == "f":
-        dtype = values.dtype if isinstance(values, Tensor) else given.dtype
-        check_not_rounded(graph, stamps, dtype_name(dtype), name)
-    return stamps
+from raysample.store.schema import EdgeType, NodeType, Schema
 
 
 def is_time_range(spec: Any) -> bool:
@@ -64,11 +34,9 @@ def _are_zeros_and_ones(numbers: Array) -> bool:
     )
 
 
-def checked_mask(graph: "Graph", table: NodeType | EdgeType, spec: Any, name: str) -> Array:
-    """A boolean for each node or edge: as given, or the attribute of that name."""
-    if isinstance(spec, str) and spec not in (known := graph.payload().names(table)):
-        raise ValueError(f"'{name}' is {spec!r}, but the attributes of {table.key!r} are {known}")
-    mask = as_numbers(graph.rows(table, spec) if isinstance(spec, str) else spec)
+def checked_mask(table: NodeType | EdgeType, spec: Any, name: str) -> Array:
+    """A boolean for each node or edge."""
+    mask = as_numbers(spec)
     if hasattr(spec, "iloc") and not spec.index.is_monotonic_increasing:
         raise ValueError(
             f"'{name}' has a pandas index that is not in order. For a mask that goes by the index, "
@@ -78,16 +46,15 @@ def checked_mask(graph: "Graph", table: NodeType | EdgeType, spec: Any, name: st
     if mask.dtype != np.bool_ or mask.shape != (table.count,):
         raise ValueError(
             f"'{name}' must be a mask of {table.count} booleans (got {mask.dtype} of shape "
-            f"{mask.shape}{f' in {spec!r}' * isinstance(spec, str)})"
+            f"{mask.shape})"
         )
     return mask
 
 
-def edge_choice(graph: "Graph", edge_type: EdgeType, spec: Any, name: str) -> Choice:
-    """A time range holds its start and not its stop; either may be None."""
-    if not is_time_range(spec):
-        return np.packbits(checked_mask(graph, edge_type, spec, name), bitorder="little")
-    schema = graph.partitions.schema
+def time_range(
+    schema: Schema, edge_type: EdgeType, spec: Any, name: str, checked: Callable[[Any, str], Array]
+) -> TimeRange:
+    """It holds its start and not its stop; either may be None. `checked` checks a time."""
     if schema.times is None or not has_times(schema, edge_type):
         raise ValueError(f"'{name}' is the time range {spec!r}, but {edge_type.key} has no times")
     if getattr(spec, "step", None) not in (None, 1):
@@ -96,7 +63,7 @@ def edge_choice(graph: "Graph", edge_type: EdgeType, spec: Any, name: str) -> Ch
     after, latest = (
         default
         if end is None
-        else int(times.visible_key(seed_times(graph, end, name).reshape(1), schema, True)[0])
+        else int(times.visible_key(checked(end, name).reshape(1), schema, True)[0])
         for end, default in zip(ends, (times.ALWAYS, times.NEVER))
     )
     if after > latest:

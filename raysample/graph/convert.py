@@ -10,8 +10,7 @@ from msgspec.structs import replace
 from raysample.batch.tensors import as_numbers, dtype_name
 from raysample.graph import contents
 from raysample.kernels import book
-from raysample.kernels.jit import Array
-from raysample.sampling.prefetch import default_threads
+from raysample.kernels.jit import Array, default_threads
 from raysample.store import times
 from raysample.store.checks import checked_weights
 from raysample.store.edges import EdgeList, build_columns

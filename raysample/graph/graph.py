@@ -15,6 +15,8 @@ from raysample.batch.payload import Foreign, Payload
 from raysample.batch.tensors import as_numbers, as_tensor
 from raysample.graph import choices, contents
 from raysample.graph.reverses import Place, Reverses
+from raysample.graph.seed_times import seed_times
+from raysample.kernels.hashes import digest
 from raysample.kernels.jit import Array
 from raysample.kernels.ragged import Ragged
 from raysample.sampling import splits
@@ -22,7 +24,6 @@ from raysample.sampling.attributes import Attributes, id_field
 from raysample.sampling.augmentation import Augmentation
 from raysample.sampling.keys import find_keys
 from raysample.sampling.partitions import LocalPartitions, Partitions, read_rows
-from raysample.sampling.progress import digest
 from raysample.store.checks import checked_ids
 from raysample.store.schema import ARROW, EdgeType, NodeType, Schema
 
@@ -95,7 +96,7 @@ class Graph:
             specs = [(edge_type, edges) for edge_type in having or schema.edge_types]
         else:
             specs = [(schema.edge_type(None), edges)]
-        chosen = {t.id: choices.edge_choice(self, t, spec, "edges") for t, spec in specs}
+        chosen = {t.id: self.edge_choice(t, spec, "edges") for t, spec in specs}
         view = copy.copy(self)
         echoes = [echo for edge_type, _ in specs for echo in self._echoes(edge_type)]
         view.partitions = splits.restrict(self.partitions, chosen, echoes)
@@ -116,6 +117,26 @@ class Graph:
             by_relation = reverses.keeps_relation(edge_type, place)
             echoes.append(splits.Echo(edge_type, *place, by_time, by_relation))
         return echoes
+
+    def mask(self, table: NodeType | EdgeType, spec: Any, name: str) -> Array:
+        """A user's mask for the argument `name`: as given, or the attribute that it names."""
+        if not isinstance(spec, str):
+            return choices.checked_mask(table, spec, name)
+        if spec not in (known := self.payload().names(table)):
+            raise ValueError(
+                f"'{name}' is {spec!r}, but the attributes of {table.key!r} are {known}"
+            )
+        return choices.checked_mask(table, self.rows(table, spec), f"{name}' = '{spec}")
+
+    def edge_choice(self, edge_type: EdgeType, spec: Any, name: str) -> splits.Choice:
+        """A user's mask, its name, or a time range."""
+        if choices.is_time_range(spec):
+            return choices.time_range(self.schema, edge_type, spec, name, self.seed_times)
+        return np.packbits(self.mask(edge_type, spec, name), bitorder="little")
+
+    def seed_times(self, values: Any, name: str) -> Array:
+        """A user's times, as int64 or float64."""
+        return seed_times(self.partitions, self.facts, values, name)
 
     def reverses(self) -> Reverses:
         """Tells which of the graph's edges are the reverse of which."""
@@ -153,7 +174,7 @@ class Graph:
         if ids is None:
             return self.rows(having[0], name)
         if choices.is_mask(ids, having[0], "ids"):
-            ids = np.flatnonzero(choices.checked_mask(self, having[0], ids, "ids"))
+            ids = np.flatnonzero(choices.checked_mask(having[0], ids, "ids"))
         return self.rows(having[0], name, _ids(as_numbers(ids), having[0]))
 
     @property

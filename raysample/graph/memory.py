@@ -7,8 +7,7 @@ import numpy as np
 from msgspec.structs import replace
 from torch import Tensor
 
-from raysample.batch.payload import Foreign, Payload
-from raysample.batch.watch import Watch, Watched
+from raysample.batch.payload import Foreign, Payload, Watched
 from raysample.graph import contents
 from raysample.graph.convert import Topology
 from raysample.graph.graph import Graph
@@ -29,7 +28,7 @@ class MemoryGraph(Graph):
         super().__init__(LocalPartitions([Partition(schema, 0, 1, arrays)]))
         self.source = source
         stores = {t.id: contents.store_of(data, t) for t in schema.edge_types}
-        self._twice = {id_ for id_, store in stores.items() if contents.has_edges_twice(store)}
+        self._twice = frozenset(id_ for id_ in stores if contents.has_edges_twice(stores[id_]))
 
     def fits(self, source: Any) -> bool:
         """Whether another object may give the attributes: it has these edges, or none."""
@@ -42,7 +41,7 @@ class MemoryGraph(Graph):
 
     def payload(self) -> Payload:
         """The source's attributes as they are now: scripts add and remove some between epochs."""
-        data, schema = contents.as_data(self.source, with_edges=False), self.schema
+        data, schema = contents.as_data(self.source, with_edges=False), self.partitions.schema
         found, template = contents.attributes(data, schema), copy.copy(data)
         tables, arrays, foreign, adjacency, devices, watched = [], {}, {}, {}, {}, {}
         for table in schema.tables:
@@ -55,16 +54,17 @@ class MemoryGraph(Graph):
                 else:
                     foreign[table.id, name] = own
             if isinstance(table, EdgeType):
-                edges, twice = store.get("edge_index"), table.id in self._twice
-                if (adj_t := contents.adjacency(store, twice)) is not None:
+                if (adj_t := contents.adjacency(store, table.id in self._twice)) is not None:
                     adjacency[table.id] = adj_t
-                if isinstance(edges, Tensor) and (twice or not edges.is_cpu):
+                if isinstance(edges := store.get("edge_index"), Tensor) and not edges.is_cpu:
                     devices[table.id] = edges.device
                 del store["edge_index"], store["adj_t"]
             tables.append(replace(table, columns=columns))
         held = LocalPartitions([Partition(schema, 0, 1, arrays)])
         attributes = Attributes(held, tuple(tables), self.augmentation)
-        return Payload(schema, attributes, template, foreign, adjacency, devices, Watch(watched))
+        return Payload(
+            schema, attributes, template, foreign, adjacency, self._twice, devices, watched
+        )
 
 
 def _with_relations(

@@ -1,7 +1,19 @@
-"""Hashes of edges that do not depend on their order, so that partitions' hashes add up."""
+"""Hashes that tell graphs and arguments apart. Those of edges do not depend on their order."""
+
+import numpy as np
+import xxhash
 
 from raysample.kernels.jit import Array, kernel
 from raysample.kernels.random import fold
+
+
+def digest(*values: object) -> str:
+    """A short hash of arrays and plain values."""
+    state = xxhash.xxh32()
+    for value in values:
+        is_array = isinstance(value, np.ndarray)
+        state.update(np.ascontiguousarray(value).data if is_array else repr(value).encode())
+    return state.hexdigest()
 
 
 @kernel

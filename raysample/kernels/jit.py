@@ -1,6 +1,7 @@
 """The decorator that compiles a kernel, with a disk cache that many processes can share."""
 
 import hashlib
+import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar, cast
@@ -16,6 +17,7 @@ Array: TypeAlias = npt.NDArray[Any]
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True}  # wrappers take long to compile
+_MOST_THREADS = 8  # by then the memory bus is the limit
 _SOURCES = hashlib.sha256(
     b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
 ).hexdigest()
@@ -47,6 +49,12 @@ def kernel(function: Function) -> Function:
 
     dispatcher.compile = compile_locked
     return cast(Function, dispatcher)
+
+
+def default_threads() -> int:
+    """How many kernels to run at once."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(cores or 1, _MOST_THREADS)
 
 
 def inline(function: Function) -> Function:

@@ -1,14 +1,15 @@
 """Rows of different lengths in one array, which is how a group of mini-batches is held."""
 
-import math
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from raysample.kernels import buffers
 from raysample.kernels.jit import Array, kernel
+
+Name = TypeVar("Name")
 
 
 class Ragged(NamedTuple):
@@ -42,11 +43,6 @@ class Ragged(NamedTuple):
         ptr = self.ptr[start : stop + 1]
         return Ragged(self.values[ptr[0] : ptr[-1]], ptr - ptr[0])
 
-    def with_shape(self, shape: tuple[int, ...]) -> "Ragged":
-        """Values of that shape, which Arrow may have flattened."""
-        width = math.prod(shape) // math.prod(self.values.shape[1:])
-        return Ragged(self.values.reshape(-1, *shape), self.ptr // width)
-
     def pick(self, table: Array) -> "Ragged":
         """The entries of `table` that the values point to."""
         return Ragged(table.take(self.values, 0), self.ptr)
@@ -58,6 +54,15 @@ class Ragged(NamedTuple):
     def row_of_each(self) -> Array:
         """The row that each value is in."""
         return np.repeat(np.arange(len(self.ptr) - 1), self.sizes)
+
+
+def num_rows(columns: Mapping[Any, Ragged]) -> int:
+    """Of columns that all have equally many."""
+    return len(next(iter(columns.values())).ptr) - 1
+
+
+def slice_rows(columns: Mapping[Name, Ragged], start: int, stop: int) -> dict[Name, Ragged]:
+    return {name: column.rows(start, stop) for name, column in columns.items()}
 
 
 def offsets(sizes: Sequence[int] | Array) -> Array:

@@ -18,6 +18,10 @@ _MOST_HOPS = 1000
 _MOST_WITH_REPLACEMENT = 1 << 24
 
 
+def checked_seed(seed: int | None) -> int | None:
+    return None if seed is None else checked_count(seed, "seed", -(2**63))
+
+
 def fanouts(
     given: Any, schema: Schema, replace: bool, name: str
 ) -> tuple[dict[str, tuple[int, ...]], int]:

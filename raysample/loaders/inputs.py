@@ -10,8 +10,8 @@ from raysample.graph import choices
 from raysample.graph.graph import Graph
 from raysample.kernels.jit import Array
 from raysample.loaders.arguments import conflict
+from raysample.sampling.around_nodes import NodeInputs
 from raysample.sampling.partitions import read_rows
-from raysample.sampling.tasks import NodeInputs
 from raysample.store import times
 from raysample.store.checks import checked_ids
 from raysample.store.schema import NodeType, Schema
@@ -33,7 +33,7 @@ def checked_input_ids(values: Any, count: int) -> Array | None:
 
 def checked_times(graph: Graph, values: Any, count: int, name: str) -> tuple[Array, Array]:
     """A time for each seed: to sample by, and in the dtype in which batches carry it."""
-    given, stamps = as_numbers(values), choices.seed_times(graph, values, name)
+    given, stamps = as_numbers(values), graph.seed_times(values, name)
     if stamps.shape not in ((), (1,), (count,), (count, 1)):
         raise ValueError(f"'{name}' must hold one time, or {count} (got shape {stamps.shape})")
     stamps = np.broadcast_to(stamps.reshape(-1), count).copy()
@@ -73,7 +73,7 @@ def node_inputs(
     elif _has_a_time_for_each(nodes, time):
         pass  # so zeros and ones are ids: a mask would have a time for each one
     elif isinstance(nodes, str) or choices.is_mask(nodes, node_type, "input_nodes"):
-        nodes = np.flatnonzero(choices.checked_mask(graph, node_type, nodes, "input_nodes"))
+        nodes = np.flatnonzero(graph.mask(node_type, nodes, "input_nodes"))
         input_id = nodes if input_id is None else input_id
     return seed_inputs(graph, node_type, nodes, time, input_id, time_attr)
 
@@ -103,4 +103,4 @@ def seed_inputs(
             f"Seed time needs to be specified: nodes of type {node_type.key!r} have no "
             f"{time_attr!r}, so pass 'input_time'"
         )
-    return NodeInputs(node_type.id, nodes, checked_input_ids(input_id, len(nodes)), stamps, given)
+    return NodeInputs(node_type, nodes, checked_input_ids(input_id, len(nodes)), stamps, given)

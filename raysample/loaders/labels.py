@@ -14,7 +14,7 @@ from raysample.kernels.jit import Array
 from raysample.loaders.arguments import conflict
 from raysample.loaders.inputs import checked_input_ids, checked_nodes, checked_times, node_times
 from raysample.sampling import splits
-from raysample.sampling.links import LinkInputs
+from raysample.sampling.around_links import LinkInputs
 from raysample.sampling.negatives import Links, Positives
 from raysample.store import times
 from raysample.store.schema import RELATION, Column, EdgeType, Schema
@@ -24,10 +24,8 @@ from raysample.store.schema import RELATION, Column, EdgeType, Schema
 class Labels:
     """Links with what is known of their type."""
 
-    key: tuple[str, str, str]
     edge_type: EdgeType | None  # None if the graph has no such edges
     inputs: LinkInputs
-    column: Column | None  # the form of `edge_label`
     are_shown: bool  # each is an edge that the graph shows, from no later than the label's time
     are_past: bool  # some are stored edges from before their label's time, which hides no such edge
 
@@ -115,21 +113,21 @@ def link_inputs(
         label = graph.rows(edge_type, label, edge_ids)
     labels, column = (None, None) if label is None else _checked_labels(label, len(src))
     inputs = LinkInputs(
+        key=key,
         ends=(ends[0].id, ends[1].id),
         links=Links(src, dst, stamps),
         input_id=checked_input_ids(input_id, len(src)),
         given_times=given,
         labels=labels,
+        label_column=column,
         relations=relations,
     )
     are_shown = edge_ids is not None and (index is None or not graph.is_view) and not differ
     if stamps is not None and ends[0].timed:  # an edge shows only once its source exists
         are_shown = False
     return Labels(
-        key,
         edge_type,
         inputs,
-        column,
         are_shown=are_shown,
         are_past=differ and bool(np.any(np.greater(stamps, own_stamps))),  # type: ignore[arg-type]
     )
@@ -156,7 +154,7 @@ def _chosen_edges(graph: Graph, edge_type: EdgeType, index: Any) -> list[Array]:
     """Their ids, sources and destinations. A split has each row of an undirected build once."""
     if index is None:
         return splits.list_edges(graph.partitions, edge_type, None)
-    choice = choices.edge_choice(graph, edge_type, index, "edge_label_index")
+    choice = graph.edge_choice(edge_type, index, "edge_label_index")
     ids, src, dst = splits.list_edges(graph.partitions, edge_type, choice)
     is_row = ids < edge_type.count - edge_type.added_mirrors
     if is_row.all() or not is_row.any():
@@ -196,9 +194,10 @@ def spare_zero(graph: Graph, labels: Labels, given: Any) -> Labels:
 
     An attribute's whole column decides, so that a label means the same in every split.
     """
-    if labels.inputs.labels is None or labels.column is None:
+    inputs = labels.inputs
+    if inputs.labels is None or inputs.label_column is None:
         return labels
-    values = every = as_tensor(labels.inputs.labels, labels.column)
+    values = every = as_tensor(inputs.labels, inputs.label_column)
     if isinstance(given, str) and labels.edge_type:
         every = torch.as_tensor(graph.rows(labels.edge_type, given))
     if not (every == 0).any():
@@ -211,5 +210,5 @@ def spare_zero(graph: Graph, labels: Labels, given: Any) -> Labels:
     if not every.is_floating_point() and (every + 1 < every).any():  # the type's last value
         values = values.long()
     shifted = values + 1
-    column = structs.replace(labels.column, dtype=dtype_name(shifted.dtype))
-    return replace(labels, inputs=replace(labels.inputs, labels=as_bits(shifted)), column=column)
+    column = structs.replace(inputs.label_column, dtype=dtype_name(shifted.dtype))
+    return replace(labels, inputs=replace(inputs, labels=as_bits(shifted), label_column=column))

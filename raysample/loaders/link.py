@@ -1,57 +1,143 @@
 """`LinkNeighborLoader`: batches around labelled links and their negatives."""
 
 import copy
-import math
-from collections import Counter
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Iterable
+from typing import Any, Unpack
 
+import torch
 import torch_geometric.loader
+from torch import Tensor
+from torch_geometric.sampler import NegativeSampling
+from torch_geometric.sampler.base import SubgraphType
 
-from raysample.batch.assemble import SeedLayout
-from raysample.batch.padding import Padding
-from raysample.batch.tensors import as_numbers
+from raysample.kernels.jit import Array
 from raysample.loaders import link_rules
+from raysample.loaders.given_sampler import sampler_for
 from raysample.loaders.labels import link_inputs, require_times, spare_zero, split_edge_type
-from raysample.loaders.neighbor import SamplerLoader, take_sampler
+from raysample.loaders.loader import Loader
+from raysample.loaders.order import Order
 from raysample.loaders.sampler import NeighborSampler
-from raysample.sampling.links import LinkTask
+from raysample.loaders.types import (
+    Attrs,
+    DeviceLike,
+    Fanouts,
+    GraphLike,
+    Ids,
+    InputLinks,
+    Pad,
+    TimeAttr,
+    Times,
+    Transform,
+    Window,
+    WorkerOptions,
+)
+from raysample.sampling.around_links import LinkRecipe
+from raysample.store.schema import EdgeTypeKey
 
 
-class LinkNeighborLoader(SamplerLoader, torch_geometric.loader.LinkNeighborLoader):
-    """PyG's `LinkNeighborLoader`, with the answer out of the graph and exact negatives.
+class LinkNeighborLoader(Loader, torch_geometric.loader.LinkNeighborLoader):
+    """PyG's `LinkNeighborLoader`, with the answer out of the graph and true negatives.
 
-    Beyond `NeighborLoader`'s additions it takes `exclude_supervision` and `reverse_edge_type`.
-    `edge_label_index` may be a mask, its name or a time range, and `edge_label` an attribute's
-    name. `docs/links.md` describes them.
+    Args:
+        data: A `Graph`, a `Data`, a `HeteroData`, or a (`FeatureStore`, `GraphStore`) pair.
+        num_neighbors: A fan-out for each hop, or a dict of them by edge type. -1 takes all edges.
+        edge_label_index: Pairs, or a mask, its name or a time range among the graph's edges; with
+            types, an edge type or (type, one of those). By default, all edges.
+        edge_label: A label for each link, or the name of an edge attribute.
+        edge_label_time: A time for each link, or one for all. By default, a stored edge's own.
+        replace: Whether to draw with replacement.
+        subgraph_type: `directional`, `bidirectional` or `induced`.
+        disjoint: Whether each seed gets a subgraph of its own. Times imply it.
+        temporal_strategy: `uniform`, or `last` for the latest edges.
+        neg_sampling: PyG's `NegativeSampling`, or whatever casts to it.
+        neg_sampling_ratio: So many binary negatives for each link.
+        time_attr: The attribute with the times. False ignores a store's.
+        weight_attr: An edge attribute, to draw in proportion to it.
+        transform: Runs on each batch, on your thread.
+        transform_sampler_output: Runs on each sample, before its attributes are gathered.
+        is_sorted: Without effect, since sorting the edges is quick.
+        filter_per_worker: Without effect, since there are no worker processes.
+        neighbor_sampler: A `raysample.NeighborSampler`, in place of the options that it has.
+        directed: False means `subgraph_type="induced"`, as in PyG.
+        sample_direction: Only `forward`.
+        time_window: Only what is at most this much older than the seed is visible.
+        time_strict: Whether to hide what is at the seed's very time.
+        exclude_supervision: Whether to hide a batch's labelled links, and their reverses.
+        reverse_edge_type: A type to treat as the labels' reverse, whatever its edges.
+        input_id: What batches call each input. By default, its position.
+        pad: True, or sizes for `nodes` and `edges`, for batches of one shape.
+        custom_cls: A subclass of `Data` or `HeteroData` for the batches.
+        batch_size: The inputs in a batch, on each rank.
+        shuffle: Whether each epoch has a new order.
+        sampler: A torch sampler of positions among the inputs.
+        batch_sampler: A torch sampler of whole batches of positions.
+        drop_last: Whether to leave out a last batch that is not full.
+        generator: Gives the seed, if `seed` is None.
+        seed: Makes all epochs reproducible. By default it comes from torch's generator.
+        device: Where batches arrive.
+        attrs: The attributes that batches carry, as names or by type. By default, all.
+        num_workers: The number of threads. 0 means one for each core, up to 8.
+        pin_memory: Whether batches on the CPU are pinned.
+        **unused: `DataLoader`'s options for worker processes, which have no effect.
+
+    Example:
+        >>> loader = raysample.LinkNeighborLoader(ring, [2], neg_sampling="binary", batch_size=2)
+        >>> next(iter(loader)).edge_label
+        tensor([1., 1., 0., 0.])
     """
 
     def __init__(
         self,
-        data: Any,
-        num_neighbors: Any,
-        edge_label_index: Any = None,
-        edge_label: Any = None,
-        edge_label_time: Any = None,
+        data: GraphLike,
+        num_neighbors: Fanouts | None,
+        edge_label_index: InputLinks = None,
+        edge_label: Tensor | Array | str | None = None,
+        edge_label_time: Times | None = None,
         replace: bool = False,
-        subgraph_type: Any = "directional",
+        subgraph_type: SubgraphType | str = "directional",
         disjoint: bool = False,
         temporal_strategy: str = "uniform",
-        neg_sampling: Any = None,
+        neg_sampling: NegativeSampling | str | tuple[Any, ...] | dict[str, Any] | None = None,
         neg_sampling_ratio: float | None = None,
-        time_attr: Any = None,
+        time_attr: TimeAttr = None,
         weight_attr: str | None = None,
-        transform: Callable[[Any], Any] | None = None,
-        transform_sampler_output: Callable[[Any], Any] | None = None,
+        transform: Transform = None,
+        transform_sampler_output: Transform = None,
         is_sorted: bool = False,
         filter_per_worker: bool | None = None,
         neighbor_sampler: NeighborSampler | None = None,
         directed: bool = True,
         *,
-        input_id: Any = None,
-        **kwargs: Any,
+        sample_direction: str = "forward",
+        time_window: Window | None = None,
+        time_strict: bool = False,
+        exclude_supervision: bool = True,
+        reverse_edge_type: EdgeTypeKey | None = None,
+        input_id: Ids | None = None,
+        pad: Pad = False,
+        custom_cls: type | None = None,
+        batch_size: int | None = 1,
+        shuffle: bool | None = False,
+        sampler: Iterable[Any] | None = None,
+        batch_sampler: Iterable[Any] | None = None,
+        drop_last: bool = False,
+        generator: torch.Generator | None = None,
+        seed: int | None = None,
+        device: DeviceLike = None,
+        attrs: Attrs = None,
+        num_workers: int = 0,
+        pin_memory: bool = False,
+        **unused: Unpack[WorkerOptions],
     ) -> None:
-        sampler, kwargs = take_sampler(locals())
+        self.link_sampler = made = sampler_for(
+            data, neighbor_sampler, num_neighbors=num_neighbors, replace=replace,
+            subgraph_type=subgraph_type, disjoint=disjoint, directed=directed,
+            temporal_strategy=temporal_strategy, time_attr=time_attr, time_window=time_window,
+            time_strict=time_strict, weight_attr=weight_attr, sample_direction=sample_direction,
+            exclude_supervision=exclude_supervision, reverse_edge_type=reverse_edge_type,
+        )  # fmt: skip
+        self.pad, self.custom_cls = pad, custom_cls
+        self.transform_sampler_output = transform_sampler_output
         if neg_sampling_ratio and neg_sampling is not None:
             raise ValueError(
                 f"Pass only one of 'neg_sampling' and 'neg_sampling_ratio' (got {neg_sampling!r} "
@@ -59,55 +145,26 @@ class LinkNeighborLoader(SamplerLoader, torch_geometric.loader.LinkNeighborLoade
             )
         given = ("binary", neg_sampling_ratio) if neg_sampling_ratio else neg_sampling
         self.neg_sampling = sampling = link_rules.negative_sampling(given)
-        self.link_sampler = sampler
-        self.edge_label_index = edge_label_index
-        named, index = split_edge_type(sampler.graph.schema, edge_label_index)
+        self.edge_label_index, graph = edge_label_index, made.graph
+        named, index = split_edge_type(graph.schema, edge_label_index)
         labels = link_inputs(
-            sampler.graph, named, index, edge_label, edge_label_time, input_id, sampler.time_attr
+            graph, named, index, edge_label, edge_label_time, input_id, made.time_attr
         )
-        require_times(sampler.graph, labels, index, sampler.time_attr)
+        require_times(graph, labels, index, made.time_attr)
         is_binary = sampling is not None and sampling.is_binary()
-        self._labels = spare_zero(sampler.graph, labels, edge_label) if is_binary else labels
-        self._negatives = link_rules.negatives(sampler, labels, sampling) if sampling else None
-        self._sampling = copy.copy(sampling)
-        super().__init__(data, sampler, len(labels.inputs), **kwargs)
+        self._labels = spare_zero(graph, labels, edge_label) if is_binary else labels
+        self._negatives = made.negatives(labels, sampling) if sampling else None
+        self._first_sampling = copy.copy(sampling)
+        order = Order(batch_size, shuffle, sampler, batch_sampler, drop_last, generator)
+        super().__init__(
+            data, graph, len(labels.inputs), order,
+            seed=made.seed if seed is None else seed, device=device, attrs=attrs,
+            transform=transform, num_workers=num_workers, pin_memory=pin_memory, unused=unused,
+        )  # fmt: skip
 
-    def _task(self) -> LinkTask:
-        sampling, first = self.neg_sampling, self._sampling
-        if sampling and any(
-            getattr(sampling, name) is not getattr(first, name)
-            for name in ("mode", "src_weight", "dst_weight")
-        ):
-            raise ValueError(
-                "Of a loader's 'neg_sampling', only the amount can change: make a new loader"
-            )
-        return link_rules.link_task(self.link_sampler, self._labels, sampling, self._negatives)
-
-    def _layout(self) -> SeedLayout:
-        return link_rules.link_layout(self._labels, self._task())
-
-    def _padding(self, batch_size: int) -> Padding:
-        task = self._task()
-        negatives, (src, dst) = math.ceil(batch_size * task.amount), task.inputs.ends
-        seeds = Counter({src: batch_size + negatives * (not task.triplet)})
-        seeds[dst] += batch_size + negatives
-        negatives += int(task.amount) * task.triplet  # those of the spare input
-        layout = batch_size + 1, negatives, (src, dst)
-        return Padding.of(self.pad, self._graph.schema, task.options, seeds, *layout)
-
-    def _settings(self) -> tuple[Any, ...]:
-        return *super()._settings(), self._task().hiding, self._task().amount
-
-    def _arguments(self) -> dict[str, tuple[Any, ...]]:
-        task, sampling = self._task(), self.neg_sampling
-        weights = (sampling.src_weight, sampling.dst_weight) if sampling else ()
-        return {
-            "edge_label_index": (self._labels.key, *task.inputs.links[:2]),
-            "edge_label_time": (task.inputs.links.times,),
-            "neg_sampling": (
-                task.amount,
-                task.triplet,
-                *(w if w is None else as_numbers(w) for w in weights),
-            ),
-            "exclude_supervision": (bool(task.hiding),),
-        } | self._sampling_arguments()
+    def _recipe(self) -> LinkRecipe:
+        sampling, first = self.neg_sampling, self._first_sampling
+        for name in ("mode", "src_weight", "dst_weight") if sampling else ():
+            if getattr(sampling, name) is not getattr(first, name):
+                raise ValueError("Of 'neg_sampling', only the amount can change: make a new loader")
+        return self.link_sampler.link_recipe(self._labels, sampling, self._negatives)

@@ -1,28 +1,24 @@
 """What a link sampler hides, and what counts as a negative."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from torch_geometric.sampler import NegativeSampling
 
-from raysample.batch.assemble import SeedLayout
 from raysample.batch.tensors import as_numbers
 from raysample.graph.graph import Graph
 from raysample.graph.reverses import Place
+from raysample.kernels.hashes import digest
 from raysample.loaders import arguments
 from raysample.loaders.labels import Labels
+from raysample.sampling.around_links import LinkRecipe
 from raysample.sampling.bans import Hiding
 from raysample.sampling.candidates import Candidates
-from raysample.sampling.links import LinkTask
 from raysample.sampling.negatives import Links, Negatives, Positives
 from raysample.sampling.options import Options
-from raysample.sampling.progress import digest
 from raysample.store.checks import checked_weights
-from raysample.store.schema import Column, EdgeType, NodeType, Schema
-
-if TYPE_CHECKING:
-    from raysample.loaders.sampler import NeighborSampler
+from raysample.store.schema import EdgeType, EdgeTypeKey, NodeType, Schema
 
 _MOST_NEGATIVES = 1 << 20  # for each positive
 _RANKINGS_KEPT = 8
@@ -39,59 +35,74 @@ def negative_sampling(given: Any) -> Any:
     return sampling
 
 
-def candidates(
-    sampler: "NeighborSampler", node_type: NodeType, temporal: bool, weight: Any, name: str
-) -> Candidates:
-    """Ranking takes a pass over the edges, so the sampler keeps the last few."""
-    weights = None if weight is None else checked_weights(as_numbers(weight), node_type.count, name)
-    key, kept = (node_type.id, temporal, digest(weights)), sampler.rankings
-    if key not in kept:
-        if len(kept) >= _RANKINGS_KEPT:
-            kept.clear()
-        kept[key] = Candidates.rank(sampler.graph.partitions, node_type, temporal, weights)
-    return kept[key]
+class Rankings:
+    """The candidates for negatives. Ranking takes a pass over the edges, so the last few stay."""
+
+    def __init__(self) -> None:
+        self._kept: dict[tuple[str, bool, str], Candidates] = {}
+
+    def of(
+        self, graph: Graph, nodes: NodeType, temporal: bool, given: Any, name: str
+    ) -> Candidates:
+        weights = None if given is None else checked_weights(as_numbers(given), nodes.count, name)
+        if (key := (nodes.id, temporal, digest(weights))) not in self._kept:
+            if len(self._kept) >= _RANKINGS_KEPT:
+                self._kept.clear()
+            self._kept[key] = Candidates.rank(graph.partitions, nodes, temporal, weights)
+        return self._kept[key]
 
 
-def _direct_reverses(sampler: "NeighborSampler", labels: Labels) -> list[EdgeType]:
+def _direct_reverses(graph: Graph, labels: Labels, reverse: EdgeTypeKey | None) -> list[EdgeType]:
     """The types that the edges show to be reverses of the labels', and the one that was named."""
-    graph, own, links = sampler.graph, labels.edge_type, labels.inputs.links
-    if own is not None and own.count:
-        found = graph.reverses().direct(own)
+    labelled, links = labels.edge_type, labels.inputs.links
+    if labelled is not None and labelled.count:
+        found = graph.reverses().direct(labelled)
     else:
-        found = graph.reverses().of_absent_type(labels.key, links.src, links.dst)
-    if sampler.reverse_edge_type is None:
+        found = graph.reverses().of_absent_type(labels.inputs.key, links.src, links.dst)
+    if reverse is None:
         return found
-    named = graph.schema.edge_type(sampler.reverse_edge_type)
-    if named.key[::-2] != labels.key[::2]:
-        raise ValueError(f"'reverse_edge_type' is {named.key}, which cannot reverse {labels.key}")
-    if named == own or named in found:
-        return found
-    if own is not None and own.id in graph.split_types and named.id not in graph.split_types:
+    named = graph.schema.edge_type(reverse)
+    if named.key[::-2] != labels.inputs.key[::2]:
         raise ValueError(
-            f"'reverse_edge_type' is {named.key}, whose edges do not mirror those of {own.key}, so "
+            f"'reverse_edge_type' is {named.key}, which cannot reverse {labels.inputs.key}"
+        )
+    if named == labelled or named in found:
+        return found
+    if (
+        labelled is not None
+        and labelled.id in graph.split_types
+        and named.id not in graph.split_types
+    ):
+        raise ValueError(
+            f"'reverse_edge_type' is {named.key}, whose edges do not mirror the labels' type, so "
             "the view has hidden none of them. Give it an entry of its own in `graph.view({...})`."
         )
     return [*found, named]
 
 
-def negatives(sampler: "NeighborSampler", labels: Labels, sampling: Any) -> Negatives:
-    (src, dst), links = sampler.graph.schema.ends(labels.key), labels.inputs.links
-    temporal, own = links.times is not None, labels.edge_type
-    is_undirected = own is not None and sampler.graph.reverses().is_undirected(own)
-    reverses = _direct_reverses(sampler, labels)
+def negatives(
+    graph: Graph, labels: Labels, sampling: Any, reverse: EdgeTypeKey | None, rankings: Rankings
+) -> Negatives:
+    (src, dst), links = graph.schema.ends(labels.inputs.key), labels.inputs.links
+    temporal, labelled = links.times is not None, labels.edge_type
+    is_undirected = labelled is not None and graph.reverses().is_undirected(labelled)
+    reverses = _direct_reverses(graph, labels, reverse)
     linking = [(other, True) for other in reverses]
-    if own is not None:  # an exact mirror has nothing to add
-        linking += [(own, True)] if is_undirected else []
-        linking = [(own, False), *(one for one in linking if one[0].id not in own.mirrors)]
+    if labelled is not None:  # an exact mirror has nothing to add
+        linking += [(labelled, True)] if is_undirected else []
+        linking = [
+            (labelled, False),
+            *(one for one in linking if one[0].id not in labelled.mirrors),
+        ]
     positives = None
     if not labels.are_shown and len((known := links.take(np.flatnonzero(links.dst >= 0))).src):
         positives = Positives.of(_both_ways(known) if is_undirected else known, dst.count)
     sources = None
     if sampling.is_binary():
-        sources = candidates(sampler, src, temporal, sampling.src_weight, "src_weight")
+        sources = rankings.of(graph, src, temporal, sampling.src_weight, "src_weight")
     elif sampling.src_weight is not None:
         raise ValueError("'src_weight' has no use in triplet mode, which keeps each link's source")
-    destinations = candidates(sampler, dst, temporal, sampling.dst_weight, "dst_weight")
+    destinations = rankings.of(graph, dst, temporal, sampling.dst_weight, "dst_weight")
     return Negatives(tuple(linking), src.id == dst.id, sources, destinations, positives)
 
 
@@ -115,56 +126,53 @@ def _hiding(
     graph: Graph, labels: Labels, places: list[Place], options: Options
 ) -> tuple[Hiding, ...]:
     """The places in which time does not hide the labels by itself."""
-    own, reverses = labels.edge_type, graph.reverses()
+    labelled, reverses = labels.edge_type, graph.reverses()
     time_hides = labels.inputs.links.times is not None and not labels.are_past
     hiding = []
     for place in _with_partners(places, graph.schema, options):
         if time_hides and place.edge_type.own_time and place in places:
             continue
         by_relation = labels.inputs.relations is not None and place in places
-        by_relation = by_relation and own is not None and reverses.keeps_relation(own, place)
+        by_relation = (
+            by_relation and labelled is not None and reverses.keeps_relation(labelled, place)
+        )
         hiding.append(Hiding(*place, by_relation))
     return tuple(hiding)
 
 
-def link_task(
-    sampler: "NeighborSampler", labels: Labels, sampling: Any, drawn: Negatives | None
-) -> LinkTask:
-    graph, temporal = sampler.graph, labels.inputs.links.times is not None
-    options, own = sampler.options(temporal), labels.edge_type
-    places = graph.reverses().places(own, _direct_reverses(sampler, labels))
-    if temporal and own is not None and own.own_time:
-        arguments.check_reverses_have_times(options, own, places)
-    if own and options.subgraph == "bidirectional" and sampler.reverse_edge_type is not None:
-        named = graph.schema.edge_type(sampler.reverse_edge_type)
-        options = replace(options, partners=options.partners | {own.id: named.id, named.id: own.id})
-    hiding = _hiding(graph, labels, places, options) if sampler.exclude_supervision else ()
-    if temporal and sampler.exclude_supervision:  # events at the label's time are not yet known
-        has_time = own is not None and own.own_time
+def link_recipe(
+    graph: Graph,
+    options: Options,
+    labels: Labels,
+    sampling: Any,
+    drawn: Negatives | None,
+    *,
+    exclude_supervision: bool,
+    reverse: EdgeTypeKey | None,
+) -> LinkRecipe:
+    temporal, labelled = labels.inputs.links.times is not None, labels.edge_type
+    places = graph.reverses().places(labelled, _direct_reverses(graph, labels, reverse))
+    if temporal and labelled is not None and labelled.own_time:
+        arguments.check_reverses_have_times(options, labelled, places)
+    if labelled and options.subgraph == "bidirectional" and reverse is not None:
+        named = graph.schema.edge_type(reverse)
+        options = replace(
+            options, partners=options.partners | {labelled.id: named.id, named.id: labelled.id}
+        )
+    hiding = _hiding(graph, labels, places, options) if exclude_supervision else ()
+    if temporal and exclude_supervision:  # events at the label's time are not yet known
+        has_time = labelled is not None and labelled.own_time
         strict = {t.id for t in graph.schema.edge_types if t.own_time or has_time}
         options = replace(options, strict=options.strict | strict)
     if hiding and graph.partitions.kernel == "pyg-lib":
         raise ValueError(
             "kernel='pyg-lib' cannot hide labelled pairs: pass exclude_supervision=False"
         )
-    if sampling is not None and sampling.is_triplet() and labels.column is not None:
+    if sampling is not None and sampling.is_triplet() and labels.inputs.labels is not None:
         raise ValueError("'edge_label' needs to be undefined for 'triplet'-based negative sampling")
     amount, triplet = (0, False) if sampling is None else (sampling.amount, sampling.is_triplet())
-    return LinkTask(graph.partitions, options, labels.inputs, drawn, amount, triplet, hiding)
-
-
-def link_layout(labels: Labels, task: LinkTask) -> SeedLayout:
-    src, _, dst = labels.key
-    replaced = ("edge_label_index", "edge_label", "edge_label_time")
-    if not task.triplet:
-        return SeedLayout(
-            labels.key, {}, {"edge_label": labels.column} if labels.column else {}, replaced
-        )
-    elsewhere = dict.fromkeys(("dst_pos_index", "dst_neg_index", "neg_mask"), (dst,))
-    shape = (int(task.amount),) if task.amount > 1 else ()
-    return SeedLayout(
-        labels.key,
-        elsewhere | {"src_index": (src,), "seed_time": (src, dst)},
-        {"dst_neg_index": Column("int64", shape), "neg_mask": Column("bool", shape)},
-        replaced,
+    weights = (sampling.src_weight, sampling.dst_weight) if sampling else ()
+    described = digest(amount, triplet, *(w if w is None else as_numbers(w) for w in weights))
+    return LinkRecipe(
+        graph.partitions, options, labels.inputs, drawn, amount, triplet, hiding, described
     )

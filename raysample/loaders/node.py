@@ -1,71 +1,135 @@
 """`NeighborLoader`: batches around seed nodes."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Iterable
+from typing import Any, Unpack
 
+import torch
 import torch_geometric.loader
+from torch_geometric.sampler.base import SubgraphType
 
-from raysample.batch.assemble import SeedLayout
-from raysample.batch.padding import Padding
 from raysample.loaders import inputs
-from raysample.loaders.neighbor import SamplerLoader, take_sampler
+from raysample.loaders.given_sampler import sampler_for
+from raysample.loaders.loader import Loader
+from raysample.loaders.order import Order
 from raysample.loaders.sampler import NeighborSampler
-from raysample.sampling.tasks import NodeTask
+from raysample.loaders.types import (
+    Attrs,
+    DeviceLike,
+    Fanouts,
+    GraphLike,
+    Ids,
+    InputNodes,
+    Pad,
+    TimeAttr,
+    Times,
+    Transform,
+    Window,
+    WorkerOptions,
+)
+from raysample.sampling.around_nodes import NodeRecipe
 
 
-class NeighborLoader(SamplerLoader, torch_geometric.loader.NeighborLoader):
-    """PyG's `NeighborLoader`, on a `Graph` or on anything that `write_graph` takes.
+class NeighborLoader(Loader, torch_geometric.loader.NeighborLoader):
+    """PyG's `NeighborLoader`: each batch is a sampled subgraph around some seed nodes.
 
-    Beyond PyG's and `DataLoader`'s arguments it takes `seed`, `device`, `attrs`, `pad`,
-    `time_window` and `time_strict`. `input_nodes` may be a mask's name, and `input_time` one
-    value. `docs/sampling.md` describes them.
+    Args:
+        data: A `Graph`, a `Data`, a `HeteroData`, or a (`FeatureStore`, `GraphStore`) pair.
+        num_neighbors: A fan-out for each hop, or a dict of them by edge type. -1 takes all edges.
+        input_nodes: Ids, a mask or its name; with types, a type or (type, one of those).
+        input_time: A time for each seed, or one for all. By default, the seed node's own.
+        replace: Whether to draw with replacement.
+        subgraph_type: `directional`, `bidirectional` or `induced`.
+        disjoint: Whether each seed gets a subgraph of its own. Times imply it.
+        temporal_strategy: `uniform`, or `last` for the latest edges.
+        time_attr: The attribute with the times. False ignores a store's.
+        weight_attr: An edge attribute, to draw in proportion to it.
+        transform: Runs on each batch, on your thread.
+        transform_sampler_output: Runs on each sample, before its attributes are gathered.
+        is_sorted: Without effect, since sorting the edges is quick.
+        filter_per_worker: Without effect, since there are no worker processes.
+        neighbor_sampler: A `raysample.NeighborSampler`, in place of the options that it has.
+        directed: False means `subgraph_type="induced"`, as in PyG.
+        sample_direction: Only `forward`.
+        time_window: Only what is at most this much older than the seed is visible.
+        time_strict: Whether to hide what is at the seed's very time.
+        input_id: What batches call each input. By default, its position.
+        pad: True, or sizes for `nodes` and `edges`, for batches of one shape.
+        custom_cls: A subclass of `Data` or `HeteroData` for the batches.
+        batch_size: The inputs in a batch, on each rank.
+        shuffle: Whether each epoch has a new order.
+        sampler: A torch sampler of positions among the inputs.
+        batch_sampler: A torch sampler of whole batches of positions.
+        drop_last: Whether to leave out a last batch that is not full.
+        generator: Gives the seed, if `seed` is None.
+        seed: Makes all epochs reproducible. By default it comes from torch's generator.
+        device: Where batches arrive.
+        attrs: The attributes that batches carry, as names or by type. By default, all.
+        num_workers: The number of threads. 0 means one for each core, up to 8.
+        pin_memory: Whether batches on the CPU are pinned.
+        **unused: `DataLoader`'s options for worker processes, which have no effect.
+
+    Example:
+        >>> loader = raysample.NeighborLoader(ring, [1, 1], input_nodes=[3, 0])
+        >>> [batch.n_id.tolist() for batch in loader]
+        [[3, 2, 1], [0, 5, 4]]
     """
 
     def __init__(
         self,
-        data: Any,
-        num_neighbors: Any,
-        input_nodes: Any = None,
-        input_time: Any = None,
+        data: GraphLike,
+        num_neighbors: Fanouts | None,
+        input_nodes: InputNodes = None,
+        input_time: Times | None = None,
         replace: bool = False,
-        subgraph_type: Any = "directional",
+        subgraph_type: SubgraphType | str = "directional",
         disjoint: bool = False,
         temporal_strategy: str = "uniform",
-        time_attr: Any = None,
+        time_attr: TimeAttr = None,
         weight_attr: str | None = None,
-        transform: Callable[[Any], Any] | None = None,
-        transform_sampler_output: Callable[[Any], Any] | None = None,
+        transform: Transform = None,
+        transform_sampler_output: Transform = None,
         is_sorted: bool = False,
         filter_per_worker: bool | None = None,
         neighbor_sampler: NeighborSampler | None = None,
         directed: bool = True,
         *,
-        input_id: Any = None,
-        **kwargs: Any,
+        sample_direction: str = "forward",
+        time_window: Window | None = None,
+        time_strict: bool = False,
+        input_id: Ids | None = None,
+        pad: Pad = False,
+        custom_cls: type | None = None,
+        batch_size: int | None = 1,
+        shuffle: bool | None = False,
+        sampler: Iterable[Any] | None = None,
+        batch_sampler: Iterable[Any] | None = None,
+        drop_last: bool = False,
+        generator: torch.Generator | None = None,
+        seed: int | None = None,
+        device: DeviceLike = None,
+        attrs: Attrs = None,
+        num_workers: int = 0,
+        pin_memory: bool = False,
+        **unused: Unpack[WorkerOptions],
     ) -> None:
-        for name in {"exclude_supervision", "reverse_edge_type"}.intersection(kwargs):
-            raise TypeError(f"'{name}' is for links: NeighborLoader has no labelled ones")
-        sampler, kwargs = take_sampler(locals())
-        self.node_sampler = sampler
+        self.node_sampler = made = sampler_for(
+            data, neighbor_sampler, num_neighbors=num_neighbors, replace=replace,
+            subgraph_type=subgraph_type, disjoint=disjoint, directed=directed,
+            temporal_strategy=temporal_strategy, time_attr=time_attr, time_window=time_window,
+            time_strict=time_strict, weight_attr=weight_attr, sample_direction=sample_direction,
+        )  # fmt: skip
+        self.pad, self.custom_cls = pad, custom_cls
+        self.transform_sampler_output = transform_sampler_output
         self.input_nodes, self.input_time = input_nodes, input_time
-        self._node_type, nodes = inputs.split_type(sampler.graph.schema, input_nodes)
-        self._inputs = inputs.node_inputs(
-            sampler.graph, self._node_type, nodes, input_time, input_id, sampler.time_attr
-        )
-        super().__init__(data, sampler, len(self._inputs), **kwargs)
+        seeds = inputs.split_type(made.graph.schema, input_nodes)
+        self._inputs = inputs.node_inputs(made.graph, *seeds, input_time, input_id, made.time_attr)
+        order = Order(batch_size, shuffle, sampler, batch_sampler, drop_last, generator)
+        super().__init__(
+            data, made.graph, len(self._inputs), order,
+            seed=made.seed if seed is None else seed, device=device, attrs=attrs,
+            transform=transform, num_workers=num_workers, pin_memory=pin_memory, unused=unused,
+        )  # fmt: skip
 
-    def _task(self) -> NodeTask:
+    def _recipe(self) -> NodeRecipe:
         options = self.node_sampler.options(self._inputs.times is not None)
-        return NodeTask(self._graph.partitions, options, self._inputs)
-
-    def _layout(self) -> SeedLayout:
-        return SeedLayout(self._node_type.key)
-
-    def _padding(self, batch_size: int) -> Padding:
-        seeds, options = {self._node_type.id: batch_size}, self._task().options
-        return Padding.of(self.pad, self._graph.schema, options, seeds, batch_size + 1, 0, ())
-
-    def _arguments(self) -> dict[str, tuple[Any, ...]]:
-        own = self._inputs
-        named = {"input_nodes": (own.node_type, own.nodes), "input_time": (own.times,)}
-        return named | self._sampling_arguments()
+        return NodeRecipe(self._graph.partitions, options, self._inputs)

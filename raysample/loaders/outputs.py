@@ -1,20 +1,49 @@
 """One mini-batch as PyG's `SamplerOutput` or `HeteroSamplerOutput`, and back."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 from torch_geometric.sampler import HeteroSamplerOutput, SamplerOutput
 
-from raysample.batch.assemble import SeedLayout, as_field
+from raysample.batch.assemble import DataAssembler, SeedLayout, as_field
 from raysample.batch.tensors import as_bits, as_numbers
-from raysample.kernels.ragged import Ragged
+from raysample.kernels.ragged import Ragged, slice_rows
+from raysample.pipeline.threads import Prepared, Unfinished
 from raysample.sampling.block import SEEDS, Block
 from raysample.store.checks import checked_ids
 from raysample.store.schema import Schema
 
 _NODE_FIELDS = {"node": "n_id", "batch": "batch", "num_sampled_nodes": "num_sampled_nodes"}
 _EDGE_FIELDS = {"edge": "e_id", "num_sampled_edges": "num_sampled_edges"}
+
+
+@dataclass(frozen=True)
+class HookedAssembler:
+    """Puts off all work to the trainer's thread, after the user's `transform_sampler_output`."""
+
+    inner: DataAssembler
+    hook: Callable[[Any], Any]
+
+    def size(self, block: Block) -> int:
+        return self.inner.size(block)
+
+    def prepare(self, block: Block, epoch: int) -> Prepared:
+        def assemble(start: int, stop: int) -> list[Unfinished]:
+            return [partial(self._finish, slice_rows(block, b, b + 1)) for b in range(start, stop)]
+
+        return Prepared(assemble)
+
+    def _finish(self, sample: Block) -> Any:
+        schema = self.inner.payload.schema
+        output = self.hook(as_output(sample, schema, metadata_of(sample, self.inner.layout)))
+        (finish,) = self.inner.prepare(
+            as_block(output, schema, metadata_names(sample)), 0
+        ).assemble(0, 1)
+        return finish()
 
 
 def metadata_names(block: Block) -> tuple[str, ...]:

@@ -6,29 +6,39 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch_geometric.sampler import BaseSampler, NumNeighbors
+from torch_geometric.sampler import (
+    BaseSampler,
+    EdgeSamplerInput,
+    HeteroSamplerOutput,
+    NegativeSampling,
+    NodeSamplerInput,
+    NumNeighbors,
+    SamplerOutput,
+)
 from torch_geometric.sampler.base import SubgraphType
 
+from raysample.batch.assemble import SeedLayout
 from raysample.batch.tensors import as_numbers
 from raysample.graph.memory import as_graph
 from raysample.kernels import random
 from raysample.kernels.jit import Array
 from raysample.kernels.ragged import Ragged
 from raysample.loaders import arguments, inputs, link_rules
-from raysample.loaders.labels import link_inputs, require_times
+from raysample.loaders.labels import Labels, link_inputs, require_times
 from raysample.loaders.outputs import as_output, metadata_of
+from raysample.loaders.types import Fanouts, GraphLike, Ids, TimeAttr, Times, Window
 from raysample.sampling import hops
-from raysample.sampling.candidates import Candidates
-from raysample.sampling.options import Options, Seeds
+from raysample.sampling.around_links import LinkRecipe
+from raysample.sampling.around_nodes import as_seeds
+from raysample.sampling.block import Group
+from raysample.sampling.negatives import Negatives
+from raysample.sampling.options import Options
 from raysample.store.checks import checked_count, one_of
+from raysample.store.schema import EdgeTypeKey
 from raysample.store.times import checked_window
 
 _SUBGRAPHS = ("directional", "bidirectional", "induced")
 _STRATEGIES = ("uniform", "last")
-
-
-def checked_seed(seed: Any) -> int | None:
-    return None if seed is None else checked_count(seed, "seed", -(2**63))
 
 
 def draw_key(generator: torch.Generator | None = None) -> Array:
@@ -36,36 +46,60 @@ def draw_key(generator: torch.Generator | None = None) -> Array:
     if generator is not None and generator.device.type != "cpu":
         key = torch.empty(1, dtype=torch.int64, device=generator.device)
         return key.random_(generator=generator).numpy(force=True)
-    torch.from_numpy(own := np.empty(1, np.int64)).random_(generator=generator)
-    return own
+    torch.from_numpy(drawn := np.empty(1, np.int64)).random_(generator=generator)
+    return drawn
 
 
 class NeighborSampler(BaseSampler):
-    """PyG's `NeighborSampler`, on a `Graph` or on anything that `write_graph` takes.
+    """PyG's `NeighborSampler`: single batches without attributes, also for PyG's own loaders.
 
-    Its options may be changed between calls, but for `time_attr` and `weight_attr`.
-    `is_sorted` and `share_memory` have no effect. `docs/sampling.md` describes the options.
+    Its options may be set between calls, but for `time_attr` and `weight_attr`.
+
+    Args:
+        data: A `Graph`, a `Data`, a `HeteroData`, or a (`FeatureStore`, `GraphStore`) pair.
+        num_neighbors: A fan-out for each hop, or a dict of them by edge type. -1 takes all edges.
+        subgraph_type: `directional`, `bidirectional` or `induced`.
+        replace: Whether to draw with replacement.
+        disjoint: Whether each seed gets a subgraph of its own. Times imply it.
+        temporal_strategy: `uniform`, or `last` for the latest edges.
+        time_attr: The attribute with the times. False ignores a store's.
+        weight_attr: An edge attribute, to draw in proportion to it.
+        is_sorted: Without effect, since sorting the edges is quick.
+        share_memory: Without effect, since there are no worker processes.
+        directed: False means `subgraph_type="induced"`, as in PyG.
+        sample_direction: Only `forward`.
+        time_window: Only what is at most this much older than the seed is visible.
+        time_strict: Whether to hide what is at the seed's very time.
+        exclude_supervision: Whether to hide a batch's labelled links, and their reverses.
+        reverse_edge_type: A type to treat as the labels' reverse, whatever its edges.
+        seed: Makes the series of calls reproducible. By default each follows torch's generator.
+
+    Example:
+        >>> from torch_geometric.sampler import NodeSamplerInput
+        >>> sampler = raysample.NeighborSampler(ring, [1, 1])
+        >>> sampler.sample_from_nodes(NodeSamplerInput(None, torch.tensor([3]))).node
+        tensor([3, 2, 1])
     """
 
     def __init__(
         self,
-        data: Any,
-        num_neighbors: Any,
-        subgraph_type: Any = "directional",
+        data: GraphLike,
+        num_neighbors: Fanouts,
+        subgraph_type: SubgraphType | str = "directional",
         replace: bool = False,
         disjoint: bool = False,
         temporal_strategy: str = "uniform",
-        time_attr: Any = None,
+        time_attr: TimeAttr = None,
         weight_attr: str | None = None,
         is_sorted: bool = False,
         share_memory: bool = False,
         directed: bool = True,
         sample_direction: str = "forward",
         *,
-        time_window: Any = None,
+        time_window: Window | None = None,
         time_strict: bool = False,
         exclude_supervision: bool = True,
-        reverse_edge_type: Any = None,
+        reverse_edge_type: EdgeTypeKey | None = None,
         seed: int | None = None,
     ) -> None:
         if one_of("sample_direction", sample_direction, ("forward", "backward")) != "forward":
@@ -77,7 +111,7 @@ class NeighborSampler(BaseSampler):
             raise ValueError("directed=False means 'induced', but 'subgraph_type' says otherwise")
         self.graph = as_graph(data, time_attr, weight_attr)
         arguments.check_stored_attrs(self.graph, time_attr, weight_attr)
-        self._time_attr, self._weight_attr = time_attr, weight_attr
+        self.time_attr, self.weight_attr = time_attr, weight_attr
         self.num_neighbors, self.replace, self._disjoint = num_neighbors, replace, disjoint
         self.subgraph_type = SubgraphType(
             one_of("subgraph_type", subgraph_type if directed else "induced", _SUBGRAPHS)
@@ -85,21 +119,14 @@ class NeighborSampler(BaseSampler):
         self.temporal_strategy = temporal_strategy
         self.time_window, self.time_strict = time_window, time_strict
         self.exclude_supervision, self.reverse_edge_type = exclude_supervision, reverse_edge_type
-        self.seed, self._calls = checked_seed(seed), 0
-        self.rankings: dict[Any, Candidates] = {}
+        self.seed, self._calls = arguments.checked_seed(seed), 0
+        self._rankings = link_rules.Rankings()
         self._last: tuple[Any, Options] | None = None
         self._checked(self.is_temporal and not self.graph.augmentation.has("add_edge"))
 
-    @property
-    def time_attr(self) -> Any:
-        return self._time_attr
-
-    @property
-    def weight_attr(self) -> str | None:
-        return self._weight_attr
-
     def __setattr__(self, name: str, value: Any) -> None:
-        if name in ("time_attr", "weight_attr", "directed", "sample_direction", "data"):
+        is_fixed = name in ("time_attr", "weight_attr", "directed", "sample_direction", "data")
+        if is_fixed and "seed" in vars(self):
             raise AttributeError(f"A sampler's '{name}' cannot be changed: make a new sampler")
         super().__setattr__(name, value)
 
@@ -203,58 +230,110 @@ class NeighborSampler(BaseSampler):
         worker = torch.utils.data.get_worker_info()
         return np.array([random.make_key(self.seed, self._calls, worker.seed if worker else 0)])
 
-    def sample_from_nodes(self, index: Any) -> Any:
-        """The subgraph around a `NodeSamplerInput`."""
+    def negatives(self, labels: Labels, sampling: NegativeSampling) -> Negatives:
+        """What counts as a negative beside these labels."""
+        reverse, rankings = self.reverse_edge_type, self._rankings
+        return link_rules.negatives(self.graph, labels, sampling, reverse, rankings)
+
+    def link_recipe(
+        self, labels: Labels, sampling: NegativeSampling | None, negatives: Negatives | None
+    ) -> LinkRecipe:
+        """For the options as they stand."""
+        options = self.options(labels.inputs.links.times is not None)
+        return link_rules.link_recipe(
+            self.graph, options, labels, sampling, negatives,
+            exclude_supervision=self.exclude_supervision, reverse=self.reverse_edge_type,
+        )  # fmt: skip
+
+    def sample_from_nodes(self, index: NodeSamplerInput) -> SamplerOutput | HeteroSamplerOutput:
+        """Sample around some nodes. Each call draws anew.
+
+        Args:
+            index: The seeds, with their type and times if they have any.
+
+        Returns:
+            The subgraph, in the user's own node and edge ids.
+
+        Example:
+            >>> from torch_geometric.sampler import NodeSamplerInput
+            >>> seeds = NodeSamplerInput(None, torch.tensor([3]))
+            >>> raysample.NeighborSampler(ring, [1]).sample_from_nodes(seeds).edge
+            tensor([3])
+        """
         graph, schema = self.graph, self.graph.schema
         node_type = schema.node_type(index.input_type)
-        own = inputs.seed_inputs(graph, node_type, index.node, index.time, None, self.time_attr)
-        options, nodes = self.options(own.times is not None, alone=True), Ragged.of_row(own.nodes)
-        seeds = Seeds.of_type(self._next_key(), node_type.id, nodes, own.times, options.disjoint)
-        input_id = torch.arange(len(own)) if index.input_id is None else index.input_id
-        block = hops.sample(graph.partitions, options, seeds, np.int64)
+        given = inputs.seed_inputs(graph, node_type, index.node, index.time, None, self.time_attr)
+        options, nodes = self.options(given.times is not None, True), Ragged.of_row(given.nodes)
+        seeds = as_seeds(self._next_key(), node_type.id, nodes, given.times, options.disjoint)
+        input_id = torch.arange(len(given)) if index.input_id is None else index.input_id
+        block = hops.sample(graph.partitions, options, seeds)
         return as_output(block, schema, (input_id, index.time))
 
-    def sample_from_edges(self, index: Any, neg_sampling: Any = None) -> Any:
-        """The subgraph around an `EdgeSamplerInput` and its negatives."""
+    def sample_from_edges(
+        self, index: EdgeSamplerInput, neg_sampling: NegativeSampling | None = None
+    ) -> SamplerOutput | HeteroSamplerOutput:
+        """Sample around some links and their negatives. Each call draws anew.
+
+        Args:
+            index: The links, with their type, labels and times if they have any.
+            neg_sampling: PyG's `NegativeSampling`, or whatever casts to it.
+
+        Returns:
+            The subgraph. Its `metadata` is PyG's, followed by `neg_mask` if there are negatives.
+
+        Example:
+            >>> from torch_geometric.sampler import EdgeSamplerInput
+            >>> link = EdgeSamplerInput(None, torch.tensor([2]), torch.tensor([3]))
+            >>> raysample.NeighborSampler(ring, [1]).sample_from_edges(link).node
+            tensor([2, 3, 1])
+        """
+        pairs = index.row, index.col
         labels = link_inputs(
-            self.graph, index.input_type, (index.row, index.col), index.label, index.time,
-            index.input_id, self.time_attr,
+            self.graph, index.input_type, pairs, index.label, index.time, index.input_id,
+            self.time_attr,
         )  # fmt: skip
-        require_times(self.graph, labels, (index.row, index.col), self.time_attr)
+        require_times(self.graph, labels, pairs, self.time_attr)
         sampling = link_rules.negative_sampling(neg_sampling)
-        drawn = None if sampling is None else link_rules.negatives(self, labels, sampling)
-        task = link_rules.link_task(self, labels, sampling, drawn)
-        block = task.sample(
-            self._next_key(), Ragged.of_row(np.arange(len(labels.inputs))), 0, np.int64
-        )
-        metadata = metadata_of(block, link_rules.link_layout(labels, task))
-        return as_output(block, self.graph.schema, metadata)
+        recipe = self.link_recipe(labels, sampling, sampling and self.negatives(labels, sampling))
+        positions = Ragged.of_row(np.arange(len(labels.inputs)))
+        block = recipe.sample(Group(positions, self._next_key(), np.zeros(1, np.int64)))
+        return as_output(block, self.graph.schema, metadata_of(block, SeedLayout.of(recipe)))
 
     def sample_negatives(
         self,
-        src: Any,
-        time: Any = None,
+        src: Ids,
+        time: Times | None = None,
         amount: int = 1,
         *,
-        dst: Any = None,
-        edge_type: Any = None,
-        dst_weight: Any = None,
+        dst: Ids | None = None,
+        edge_type: EdgeTypeKey | None = None,
+        dst_weight: Tensor | None = None,
     ) -> Tensor:
-        """For each source, `amount` destinations that it is not linked to at its `time`.
+        """Draw destinations that some sources are not linked to. Each call draws anew.
 
-        `dst` gives the positives that the negatives stand in for. A slot for which no negative
-        exists holds that positive or, without one, -1. Returns int64 [sources, amount].
+        Args:
+            src: The sources.
+            time: For each source, or for all, the time up to which links count.
+            amount: How many to draw for each source.
+            dst: The positives that the negatives stand in for.
+            edge_type: Needed if the graph has several.
+            dst_weight: A weight for each node, to draw in proportion to it.
+
+        Returns:
+            int64 [sources, amount]. Where no negative exists it holds the positive, or else -1.
+
+        Example:
+            >>> raysample.NeighborSampler(ring, []).sample_negatives([0, 1], amount=3).shape
+            torch.Size([2, 3])
         """
-        sampling = link_rules.negative_sampling(
-            ("triplet", checked_count(amount, "amount", 1), None, dst_weight)
-        )
-        src = as_numbers(src)
-        pairs = [src, np.zeros_like(src) if dst is None else dst]
+        amount, sources = checked_count(amount, "amount", 1), as_numbers(src)
+        sampling = link_rules.negative_sampling(("triplet", amount, None, dst_weight))
+        pairs = [sources, np.zeros_like(sources) if dst is None else dst]
         labels = link_inputs(self.graph, edge_type, pairs, None, time, None, self.time_attr)
         if dst is None:
             labels.inputs.links.dst[:] = -1
-        slots = np.arange(len(src) * amount)
+        slots = np.arange(len(sources) * amount)
         keys = random.fold_each(self._next_key().repeat(len(slots)), slots)
-        rules = link_rules.negatives(self, labels, sampling)
+        rules = self.negatives(labels, sampling)
         _, found, _ = rules.draw(self.graph.partitions, labels.inputs.links, slots // amount, keys)
-        return torch.from_numpy(found.astype(np.int64).reshape(len(src), amount))
+        return torch.from_numpy(found.astype(np.int64).reshape(len(sources), amount))

@@ -1,1 +1,1 @@
-"""Samples as Arrow rows through Ray Data."""
+"""The stations that every batch crosses, whatever it holds: schedule, runner and epoch."""

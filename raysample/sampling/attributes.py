@@ -81,7 +81,8 @@ class Attributes:
     def view_of(self, table: Table, name: str) -> Augmentation | None:
         """The view, if it changes this attribute."""
         is_feature = name in FEATURES and isinstance(table, NodeType)
-        return self.augmentation if is_feature and self.augmentation.changes_features else None
+        view = self.augmentation
+        return view if is_feature and view.steps and view.changes_features else None
 
     def size(self, counts: Mapping[str, int]) -> int:
         """The bytes in so many rows of each table."""

@@ -1,19 +1,32 @@
-"""A group of sampled mini-batches."""
+"""What goes into a recipe, and what comes out."""
 
-from typing import TypeAlias
+from typing import NamedTuple, Protocol, TypeAlias
 
+from raysample.kernels.jit import Array
 from raysample.kernels.ragged import Ragged
 
-# For each (table id, PyG field), one row for each mini-batch. A matrix is flattened: a row of
+Field: TypeAlias = tuple[str, str]  # a table's id, and PyG's name for something that it holds
+
+# The samples of a group: for each field, one row for each step. A matrix is flattened, so a row of
 # `edge_index` holds the sources and then the destinations.
-Block: TypeAlias = dict[tuple[str, str], Ragged]
+Block: TypeAlias = dict[Field, Ragged]
 
-SEEDS = "seeds"  # stands for a table id beside the fields that describe the seeds
-
-
-def num_batches(block: Block) -> int:
-    return len(next(iter(block.values())).ptr) - 1
+SEEDS = "seeds"  # stands for a table's id beside the fields that describe the seeds
 
 
-def slice_block(block: Block, start: int, stop: int) -> Block:
-    return {key: column.rows(start, stop) for key, column in block.items()}
+class Group(NamedTuple):
+    """Some steps that are sampled together, which spreads the cost of Python and of calls."""
+
+    inputs: Ragged  # int64: each step's positions among the loader's inputs
+    keys: Array  # int64 [steps]: from which all of a step's random numbers follow
+    epochs: Array  # int64 [steps]: for the recipes whose randomness is not a step's alone
+
+
+class GroupRecipe(Protocol):
+    """A recipe as the runners see it: a frozen, picklable value that turns inputs into samples."""
+
+    def sample(self, group: Group, narrow: bool = False) -> Block:
+        """Ids are int64 or, if `narrow`, as small as the graph's own, to travel."""
+
+    def identity(self) -> dict[str, str]:
+        """A digest of each field that shapes the samples, under the name that users know it by."""

@@ -2,21 +2,27 @@
 
 from typing import Any
 
-from raysample.kernels import ragged, walk
-from raysample.kernels.ragged import Ragged
-from raysample.sampling import nodes
+import numpy as np
+
+from raysample.kernels import frontier, ragged, sieve, walk
+from raysample.kernels.jit import Array
+from raysample.kernels.ragged import Ragged, offsets
+from raysample.kernels.walk import Drawn, Step
+from raysample.sampling import numbering
 from raysample.sampling.bidirectional import add_reverse_edges
 from raysample.sampling.block import Block
+from raysample.sampling.draws import NO_TIMES, Query
 from raysample.sampling.options import Options, Seeds
 from raysample.sampling.partitions import LocalPartitions, Partitions
-from raysample.sampling.source import Source
+from raysample.sampling.trees import Trees
 
 _SMALL = 1 << 18  # nodes that a batch may reach, for which fresh memory is as good as the pool's
 
 
-def sample(partitions: Partitions, options: Options, seeds: Seeds, dtype: Any) -> Block:
-    """Sample around checked seeds. The block's ids have the type `dtype`."""
+def sample(partitions: Partitions, options: Options, seeds: Seeds, narrow: bool = False) -> Block:
+    """Sample around checked seeds. Ids are int64 or, if `narrow`, as small as the graph's own."""
     schema, batches = partitions.schema, len(seeds.keys)
+    dtype = schema.index_dtype if narrow else np.int64
     found = ragged.stack_named(seeds.nodes, [t.id for t in schema.node_types])
     walked = _compiled(partitions, options, seeds, found)
     walked = walked or _interpreted(partitions, options, seeds, found, dtype)
@@ -43,7 +49,7 @@ def _interpreted(
     partitions: Partitions, options: Options, seeds: Seeds, found: Ragged, dtype: Any
 ) -> tuple[Any, ...]:
     """What `walk.walk_plain` returns, and then PyG's `batch` or None."""
-    source, ends = Source(partitions, options, seeds), partitions.schema.end_numbers
+    source, ends = _Source(partitions, options, seeds), partitions.schema.end_numbers
     fanouts = options.fanout_table.copy()  # Ray's is read-only, which Numba would compile anew for
     found, counts, steps = walk.hops(source, ends, seeds.keys, fanouts, found, options.revisit)
     if options.subgraph == "induced":
@@ -55,7 +61,7 @@ def _interpreted(
 def _compiled(
     partitions: Partitions, options: Options, seeds: Seeds, found: Ragged
 ) -> tuple[Any, ...] | None:
-    """The same in one call, for a small batch that comes alone and needs no option of `Source`."""
+    """The same in one call, for a small batch that comes alone and needs no option of `_Source`."""
     if not (options.alone and options.fanouts and isinstance(partitions, LocalPartitions)):
         return None
     if options.disjoint or options.weighted or options.last or seeds.bans:
@@ -66,10 +72,53 @@ def _compiled(
     if not most < _SMALL or partitions.kernel != "numba" or partitions.columns.is_view:
         return None
     schema, counts = partitions.schema, partitions.schema.node_counts
-    with nodes.Table(counts, found.values.dtype, int(most) + 1, options.hops) as table:
+    with numbering.Table(counts, found.values.dtype, int(most) + 1, options.hops) as table:
         source = *partitions.columns.arrays, options.replace, table, counts
         arguments = schema.end_numbers, seeds.keys, options.fanout_table, found[:]
         try:
             return *walk.walk_plain(source, *arguments, options.revisit), None
         except IndexError:  # the other way names the damage
             return None
+
+
+class _Source:
+    """What the hop loop draws from: any partitions, with the seeds' trees, times and bans."""
+
+    def __init__(self, partitions: Partitions, options: Options, seeds: Seeds) -> None:
+        self._partitions, self._options, self._seeds = partitions, options, seeds
+        self._schema = partitions.schema
+        self._sieve: sieve.Sieve | None = None  # once no node is to be added
+        self.trees = Trees(self._schema, options, seeds) if options.disjoint else None
+
+    def expand(
+        self, fanouts: Array, known: Ragged, first: Array, front: Ragged, keys: Array
+    ) -> tuple[Drawn, Ragged]:
+        if not len(keys):
+            return Drawn(np.zeros(1, np.int64), front.values, front.values), known
+        options, bans, times = self._options, self._seeds.bans, (NO_TIMES, NO_TIMES)
+        if self.trees:
+            times = self.trees.times(trees := self.trees.cut(known, first, front.ptr))
+        (latest, after), banned = times, bans.at(front) if bans else None
+        if not (grows := self._sieve is None):
+            keys[:] = trees.values if self.trees else 0
+        ways = options.replace, options.last, options.weighted, banned, self._sieve
+        drawn = self._partitions.draw(Query(fanouts, front, keys, latest, after, *ways))
+        if self.trees:
+            return drawn, self.trees.number(known, trees, drawn, grows)
+        counts, ends = self._schema.node_counts, self._schema.end_numbers
+        sources = Ragged(drawn.sources, frontier.edges_ptr(drawn.ptr, front.ptr))
+        return drawn, numbering.number(counts, ends, known, sources, grows)
+
+    def induced(self, known: Ragged) -> Step:
+        """All visible edges among the nodes reached."""
+        ends, keys, sizes = self._schema.end_numbers, self._seeds.keys, known.sizes
+        ptr = offsets(sizes // sieve.NODES_PER_WORD + 1)
+        words = np.zeros(ptr[-1], np.int64)
+        trees = self.trees.of_nodes if self.trees else np.zeros(len(known.values), np.int32)
+        sieve.fill(*known, trees, words, ptr)
+        rows = (ends[:, [frontier.SOURCE]] * len(keys) + np.arange(len(keys))).ravel()
+        self._sieve = sieve.Sieve(words, np.stack([ptr[rows], ptr[rows + 1]], 1))
+        step, _ = walk.step(self, ends, keys, 0, np.full(len(ends), -1), known, sizes * 0)
+        ptr, sources, edge_ids = step.drawn
+        kept = frontier.drop_unknown(sources, edge_ids, ptr)
+        return step._replace(drawn=Drawn(ptr, sources[:kept], edge_ids[:kept]))

@@ -58,7 +58,7 @@ class Positives(NamedTuple):
         return found
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Negatives:
     # The types whose edges are links, and whether each holds them turned round.
     linking: tuple[tuple[EdgeType, bool], ...]

@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from raysample.kernels.hashes import digest
 from raysample.kernels.jit import Array
 from raysample.kernels.ragged import Ragged
 from raysample.sampling.bans import Bans
@@ -30,6 +31,15 @@ class Options:
     revisit: bool = False  # the frontier is all nodes so far (DGL), not the new ones (PyG)
     alone: bool = False  # each call samples one batch, with int64 ids
 
+    def identity(self) -> dict[str, str]:
+        return {
+            "num_neighbors": digest(self.fanouts),
+            "replace/disjoint/subgraph_type": digest(self.replace, self.disjoint, self.subgraph),
+            "time/weight options": digest(
+                self.last, sorted(self.strict), self.window, self.weighted
+            ),
+        }
+
     def reads(self, edge_type_id: str) -> bool:
         """Whether a batch may hold edges of that type."""
         return self.subgraph == "induced" or any(self.fanouts[edge_type_id])
@@ -43,8 +53,8 @@ class Options:
     @cached_property
     def growth(self) -> float:
         """A bound on the nodes for each seed."""
-        sums = (sum(own) if min(own) >= 0 else math.inf for own in zip(*self.fanouts.values()))
-        return math.prod(1.0 + own for own in sums)
+        sums = (sum(hop) if min(hop) >= 0 else math.inf for hop in zip(*self.fanouts.values()))
+        return math.prod(1.0 + fanout for fanout in sums)
 
 
 class Seeds(NamedTuple):
@@ -55,10 +65,3 @@ class Seeds(NamedTuple):
     owners: dict[str, Array]  # what PyG's `batch` says of a seed's tree
     times: dict[str, Array] | None = None
     bans: Bans | None = None
-
-    @classmethod
-    def of_type(
-        cls, keys: Array, node_type: str, nodes: Ragged, times: Array | None, disjoint: bool
-    ) -> "Seeds":
-        owners = {node_type: nodes.place_of_each()} if disjoint else {}
-        return cls(keys, {node_type: nodes}, owners, None if times is None else {node_type: times})

@@ -91,6 +91,8 @@ class LocalPartitions:
     def held(self) -> list[Partition]:
         if not self._held:
             raise ValueError("The graph is closed")
+        if not self._rules and not any(self._extra):
+            return list(self._held)
         return [one.extended(extra | self._rules) for one, extra in zip(self._held, self._extra)]
 
     @property

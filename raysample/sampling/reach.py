@@ -8,36 +8,36 @@ import numpy as np
 
 from raysample.kernels import book, reach
 from raysample.kernels.jit import Array
-from raysample.sampling.links import LinkTask
+from raysample.sampling.around_links import LinkRecipe
 from raysample.sampling.partitions import LocalPartitions
-from raysample.sampling.tasks import NodeTask, Task
-from raysample.sampling.views import ViewTask
+from raysample.sampling.recipes import GraphRecipe
+from raysample.sampling.views import ViewRecipe
 from raysample.store.schema import EdgeType
 
 
-def _expected_seeds(task: Task, batch_size: int) -> dict[str, Array]:
+def _expected_seeds(recipe: GraphRecipe, batch_size: int) -> dict[str, Array]:
     """How often each node is among a batch's seeds."""
-    rates = {t.id: np.zeros(t.count, np.float32) for t in task.partitions.schema.node_types}
-    if isinstance(task, LinkTask):
-        seeds, size = list(zip(task.inputs.ends, task.inputs.links[:2])), len(task.inputs)
-        for end in task.inputs.ends[task.triplet :]:
-            rates[end] += task.amount * min(batch_size, size) / max(len(rates[end]), 1)
+    rates = {t.id: np.zeros(t.count, np.float32) for t in recipe.partitions.schema.node_types}
+    if isinstance(recipe, LinkRecipe):
+        seeds, size = list(zip(recipe.inputs.ends, recipe.inputs.links[:2])), len(recipe.inputs)
+        for end in recipe.inputs.ends[1:] if recipe.triplet else recipe.inputs.ends:
+            rates[end] += recipe.amount * min(batch_size, size) / max(len(rates[end]), 1)
     else:
-        assert isinstance(task, NodeTask | ViewTask)
-        inputs = task.inputs if isinstance(task, ViewTask) else (task.inputs,)
-        seeds, size = [(own.node_type, own.nodes) for own in inputs], sum(map(len, inputs))
+        inputs = recipe.inputs if isinstance(recipe, ViewRecipe) else (recipe.inputs,)
+        seeds, size = [(typed.node_type.id, typed.nodes) for typed in inputs], sum(map(len, inputs))
+    share = min(batch_size / max(size, 1), 1)
     for id_, nodes in seeds:
-        rates[id_] += np.bincount(nodes, minlength=len(rates[id_])) * min(
-            batch_size / max(size, 1), 1
-        )
+        rates[id_] += np.bincount(nodes, minlength=len(rates[id_])) * share
     return rates
 
 
-def chances(task: Task, batch_size: int) -> dict[str, Array]:
+def chances(recipe: GraphRecipe, batch_size: int) -> dict[str, Array]:
     """For each node type's id, each node's chance to be in a mini-batch."""
-    partitions, options = task.partitions, task.options
+    partitions, options = recipe.partitions, recipe.options
     schema, parts = partitions.schema, partitions.parts
-    reached = {id_: np.minimum(rate, 1) for id_, rate in _expected_seeds(task, batch_size).items()}
+    reached = {
+        id_: np.minimum(rate, 1) for id_, rate in _expected_seeds(recipe, batch_size).items()
+    }
     frontier = reached
     for hop in range(options.hops):
         log_missed = {id_: np.zeros_like(own) for id_, own in reached.items()}

@@ -29,20 +29,20 @@ def has_times(schema: Schema, edge_type: EdgeType) -> bool:
     return edge_type.timed or schema.ends(edge_type.key)[1].timed
 
 
-def _times(partition: Partition, edge_type: EdgeType) -> list[Array]:
-    """Each edge's own time and its ends', as far as they have any, in no fixed order."""
-    found = [partition.get(edge_type, name) for name in ("time", "earliest")]
+def _times(partition: Partition, edge_type: EdgeType, *names: str) -> list[Array]:
+    """These arrays of times, and that of each edge's destination, as far as they exist."""
+    found = [partition.get(edge_type, name) for name in names]
     if (dst := partition.schema.ends(edge_type.key)[1]).timed:
         degrees = np.diff(partition.arrays[f"{edge_type.id}/colptr"])
         found.append(np.repeat(partition.arrays[f"{dst.id}/time"], degrees))
-    return [own for own in found if own is not None]
+    return [times for times in found if times is not None]
 
 
 def _chosen(partition: Partition, edge_type: EdgeType, choice: Choice) -> Array:
     if choice is None:
         return ~partition.hidden(edge_type)
     if isinstance(choice, TimeRange):
-        time = reduce(np.maximum, _times(partition, edge_type))
+        time = reduce(np.maximum, _times(partition, edge_type, "time"))
         return (time > choice.after) & (time <= choice.latest)
     ids = partition.arrays[f"{edge_type.id}/edges"][:, 1]
     return (choice[ids >> 3] >> (ids & 7).astype(np.uint8) & 1).view(np.bool_)
@@ -109,7 +109,8 @@ def _codes(
     codes = ends.astype(np.int64)
     marks = []
     if by_time:
-        marks.append(reduce(np.add, (times[keep] for times in _times(partition, edge_type))))
+        every = _times(partition, edge_type, "time", "earliest")
+        marks.append(reduce(np.add, (times[keep] for times in every)))
     if relations is not None:
         marks.append(relations[partition.arrays[f"{edge_type.id}/edges"][keep, 1]])
     for mark in marks:

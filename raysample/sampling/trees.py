@@ -6,7 +6,7 @@ from raysample.kernels import buffers, frontier, ragged
 from raysample.kernels.jit import Array
 from raysample.kernels.ragged import Ragged
 from raysample.kernels.relabel import relabel_trees
-from raysample.sampling import nodes
+from raysample.sampling import numbering
 from raysample.sampling.draws import NO_TIMES, Drawn
 from raysample.sampling.options import Options, Seeds
 from raysample.store import times
@@ -54,7 +54,7 @@ class Trees:
 
     def number(self, known: Ragged, trees: Ragged, drawn: Drawn, grow: bool) -> Ragged:
         """As `nodes.number`, within each tree."""
-        found, ptr = nodes.room(known, len(drawn.sources) * grow)
+        found, ptr = numbering.room(known, len(drawn.sources) * grow)
         of_nodes = buffers.empty(len(found), np.int32)
         relabel_trees(
             self._ends, *known, self.of_nodes, drawn.sources, drawn.ptr, *trees, self._ptr,

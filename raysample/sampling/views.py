@@ -1,20 +1,18 @@
-"""The same seeds sampled in several augmented views. View `n` has the suffix `@n` in a block."""
+"""The recipe for several augmented views of the same seeds. View `n` has the suffix `@n`."""
 
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 
 from raysample.kernels import random
-from raysample.kernels.jit import Array
+from raysample.kernels.hashes import digest
 from raysample.kernels.ragged import Ragged, offsets
 from raysample.sampling import hops
-from raysample.sampling.attributes import Attributes
+from raysample.sampling.around_nodes import NodeInputs
 from raysample.sampling.augmentation import Augmentation, Step
-from raysample.sampling.block import SEEDS, Block
+from raysample.sampling.block import SEEDS, Block, Group
 from raysample.sampling.options import Options, Seeds
 from raysample.sampling.partitions import Partitions
-from raysample.sampling.tasks import NodeInputs
 
 _FIRST_STREAM = -16  # the hops count their streams up from 0
 
@@ -27,10 +25,9 @@ class Views:
     resample: bool
 
     def at(self, epoch: int) -> list[Augmentation]:
-        keys = (
-            random.make_key(self.seed, epoch * self.resample, n) for n in range(len(self.steps))
-        )
-        return [self.base.then(own, key) for own, key in zip(self.steps, keys)]
+        drawn_at = epoch if self.resample else 0
+        keys = (random.make_key(self.seed, drawn_at, n) for n in range(len(self.steps)))
+        return [self.base.then(steps, key) for steps, key in zip(self.steps, keys)]
 
 
 def with_suffix(block: Block, view: int) -> Block:
@@ -45,32 +42,31 @@ def of_view(block: Block, view: int) -> Block:
 
 
 @dataclass(frozen=True)
-class ViewTask:
+class ViewRecipe:
     partitions: Partitions
     options: Options
     inputs: tuple[NodeInputs, ...]  # one type after another
     views: Views
 
-    def sample(self, keys: Array, inputs: Ragged, epoch: int, dtype: Any) -> Block:
-        nodes, starts = {}, offsets([len(own) for own in self.inputs])
-        for own, start, stop in zip(self.inputs, starts, starts[1:]):
-            mine = (inputs.values >= start) & (inputs.values < stop)
-            nodes[own.node_type] = Ragged(
-                own.nodes[inputs.values[mine] - start], offsets(mine)[inputs.ptr]
-            )
-        block: Block = {(SEEDS, "input_id"): inputs}
-        for n, augmentation in enumerate(self.views.at(epoch)):
-            seeds = Seeds(random.fold_each(keys, np.full(len(keys), _FIRST_STREAM - n)), nodes, {})
-            block |= with_suffix(
-                hops.sample(augmentation.applied(self.partitions), self.options, seeds, dtype), n
-            )
+    def sample(self, group: Group, narrow: bool = False) -> Block:
+        """With resampled views, a group holds only one epoch."""
+        positions, nodes, starts = group.inputs, {}, offsets([len(one) for one in self.inputs])
+        for typed, start, stop in zip(self.inputs, starts, starts[1:]):
+            is_its = (positions.values >= start) & (positions.values < stop)
+            ids = typed.nodes[positions.values[is_its] - start]
+            nodes[typed.node_type.id] = Ragged(ids, offsets(is_its)[positions.ptr])
+        block: Block = {(SEEDS, "input_id"): positions}
+        for n, augmentation in enumerate(self.views.at(int(group.epochs[0]))):
+            keys = random.fold_each(group.keys, np.full(len(group.keys), _FIRST_STREAM - n))
+            partitions, seeds = augmentation.applied(self.partitions), Seeds(keys, nodes, {})
+            block |= with_suffix(hops.sample(partitions, self.options, seeds, narrow), n)
         return block
 
-    def read(self, attributes: Attributes, block: Block, epoch: int) -> Block:
-        """`Attributes.read` for each view."""
-        columns: Block = {}
-        for n, augmentation in enumerate(self.views.at(epoch)):
-            columns |= with_suffix(
-                replace(attributes, augmentation=augmentation).read(of_view(block, n)), n
-            )
-        return columns
+    def identity(self) -> dict[str, str]:
+        types = tuple(typed.node_type.key for typed in self.inputs)
+        return {
+            "input_nodes": digest(types, *(typed.nodes for typed in self.inputs)),
+            "fanouts": digest(self.options.fanouts),
+            "aug_types": digest(self.views.steps),
+            "resample": digest(self.views.resample),
+        } | ({"weight_attr": digest(True)} if self.options.weighted else {})

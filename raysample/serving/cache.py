@@ -16,8 +16,8 @@ from raysample.kernels import book
 from raysample.kernels.jit import Array
 from raysample.sampling import reach
 from raysample.sampling.attributes import Attributes, row_size
+from raysample.sampling.recipes import GraphRecipe
 from raysample.sampling.rows import Wanted
-from raysample.sampling.tasks import Task
 from raysample.store.schema import ARROW, NodeType
 
 if TYPE_CHECKING:
@@ -69,7 +69,7 @@ class _Keeper:
         return self._filled
 
 
-def for_task(task: Task, attributes: Attributes, batch_size: int) -> Cache:
+def for_task(task: GraphRecipe, attributes: Attributes, batch_size: int) -> Cache:
     """This machine's cache. If there is none yet, it is filled for `task`."""
     served: Any = task.partitions
     if len(served.mapped) == served.parts:
@@ -94,7 +94,7 @@ def for_task(task: Task, attributes: Attributes, batch_size: int) -> Cache:
 
 
 def _fill(
-    task: Task, attributes: Attributes, batch_size: int, budget: int
+    task: GraphRecipe, attributes: Attributes, batch_size: int, budget: int
 ) -> dict[str, CachedRows]:
     served: ServedPartitions = task.partitions  # type: ignore[assignment]
     chances, tables, sizes = reach.chances(task, batch_size), {}, {}

@@ -11,7 +11,7 @@ from ray import cloudpickle
 from raysample.kernels import book, buffers
 from raysample.kernels.jit import Array
 from raysample.sampling.draws import Drawn, Query, draw_by_owner
-from raysample.sampling.nodes import distinct
+from raysample.sampling.numbering import distinct
 from raysample.sampling.partitions import LocalPartitions
 from raysample.sampling.rows import Rows, Shards, Wanted
 from raysample.serving import calls, cluster, fleet

@@ -28,8 +28,8 @@ class Partition:
     parts: int
     arrays: dict[str, Array]
 
-    def extended(self, arrays: dict[str, Array] | None) -> "Partition":
-        return replace(self, arrays=self.arrays | arrays) if arrays else self
+    def extended(self, arrays: dict[str, Array]) -> "Partition":
+        return replace(self, arrays=self.arrays | arrays)
 
     def get(self, edge_type: EdgeType, name: str) -> Array | None:
         return self.arrays.get(f"{edge_type.id}/{name}")

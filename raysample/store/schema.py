@@ -9,6 +9,8 @@ from msgspec import Struct
 from numpy.typing import NDArray
 
 TimeKind: TypeAlias = Literal["integer", "float", "datetime"]
+# An edge type's (source, relation, destination), or whatever part of that tells it, as in PyG.
+EdgeTypeKey: TypeAlias = tuple[str, str, str] | tuple[str, str] | str
 ARROW = "arrow"  # the dtype of a column of Python values, such as strings
 
 # The types of a homogeneous graph.

@@ -7,18 +7,30 @@ from typing import Any, TypeVar
 import torch
 import torch.distributed as dist
 
-from raysample.loaders.base import Loader
-from raysample.loaders.batching import DEALT
+from raysample.loaders.loader import Loader
+from raysample.loaders.types import DeviceLike
 
 AnyLoader = TypeVar("AnyLoader", bound=Loader)
 
 
-def prepare_loader(loader: AnyLoader, device: Any = None) -> AnyLoader:
-    """This rank's share of `loader`, on its device, under Ray Train or `torch.distributed`.
+def prepare_loader(loader: AnyLoader, device: DeviceLike = None) -> AnyLoader:
+    """Take this rank's share of a loader, under Ray Train or `torch.distributed`.
 
     Every rank must call it, after `init_process_group`. All use rank 0's seed and place, take the
     same number of steps, and between them see each input once; where inputs run out, a batch is
-    empty.
+    empty. Without other ranks the share is the whole.
+
+    Args:
+        loader: The same one on every rank, with all inputs.
+        device: Where batches arrive. By default the loader's, or else this rank's.
+
+    Returns:
+        A copy of the loader, with a state of its own.
+
+    Example:
+        >>> loader = raysample.NeighborLoader(ring, [1], batch_size=4)
+        >>> [batch.batch_size for batch in raysample.train.prepare_loader(loader)]
+        [4, 2]
     """
     if not isinstance(loader, Loader):
         raise TypeError(f"'loader' must be one of raysample's loaders (got {type(loader)})")
@@ -32,17 +44,17 @@ def prepare_loader(loader: AnyLoader, device: Any = None) -> AnyLoader:
             )
         return loader.shard(0, 1, loader.seed, device, loader.share_start())
     gathered: list[Any] = [None] * dist.get_world_size()
-    dist.all_gather_object(gathered, (loader.state_dict(), loader.share_start()))
-    states, starts = zip(*gathered)
-    # Only a rank that is in mid-epoch records DEALT.
-    first = {name: own for name, own in states[0]["identity"].items() if name != DEALT}
-    for rank, state in enumerate(states):
-        if differing := [name for name in first if state["identity"].get(name) != first[name]]:
+    dist.all_gather_object(gathered, (loader.identity(), loader.seed, loader.share_start()))
+    first, seed, start = gathered[0]
+    for rank, (identity, _, _) in enumerate(gathered):
+        if differing := [
+            name for name in first | identity if identity.get(name) != first.get(name)
+        ]:
             raise ValueError(
                 f"Ranks 0 and {rank} made their loaders with a different {differing}. Give every "
                 "rank all inputs: prepare_loader deals them out."
             )
-    return loader.shard(dist.get_rank(), len(states), states[0]["seed"], device, starts[0])
+    return loader.shard(dist.get_rank(), len(gathered), seed, device, start)
 
 
 def _own_device() -> torch.device | None:

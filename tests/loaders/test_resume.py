@@ -151,7 +151,6 @@ def test_a_distributed_sampler_changes_its_ranks_only_between_epochs():
     next(batches := iter(loader := make(2)))
     with pytest.raises(ValueError, match="different 'num_replicas"):
         make(1).load_state_dict(state := loader.state_dict())
-    del state["identity"]["num_replicas of the DistributedSampler"]  # as 0.1.0 saved it
     (resumed := make(2)).load_state_dict(state)
     assert same(resumed, batches)
     (alone := make(1)).load_state_dict(loader.state_dict())

@@ -4,7 +4,7 @@ import contextlib
 import threading
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from raysample.sampling.attributes import Fetched
@@ -30,9 +30,9 @@ class Stats:
         finally:
             self.add(**{stage: time.perf_counter() - start})
 
-    def count_rows(self, fetched: list[Fetched]) -> None:
-        for own in fetched:
-            rows, size = own.rows, own.row_size
+    def count_rows(self, fetched: Sequence[Fetched]) -> None:
+        for one in fetched:
+            rows, size = one.rows, one.row_size
             self.add(hits=rows.cached, misses=rows.remote, remote=rows.remote * size)
             self.add(cache=rows.cached * size, local=rows.local * size)
 
@@ -50,6 +50,3 @@ class Stats:
             "cache_misses": totals["misses"],
             "limited_by": max(seconds, key=seconds.__getitem__) if is_starved else "trainer",
         }
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Stats, ()

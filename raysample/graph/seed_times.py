@@ -1,34 +1,62 @@
-"""Refusing seed times whose type is too coarse to tell what came before them.
-
-float32 holds Unix seconds in steps of 128. A label's time that went through it may have moved past
-the label's own edge. That matters only if one of the graph's times lies that close to it.
-"""
+"""Users' times for seeds and ranges, checked against the graph's."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from typing import Any
 
 import numpy as np
+from torch import Tensor
 
+from raysample.batch.tensors import as_numbers, dtype_name
 from raysample.kernels.jit import Array
-from raysample.sampling.partitions import LocalPartitions, ask_all
+from raysample.sampling.partitions import LocalPartitions, Partitions, ask_all
 from raysample.store import times
 from raysample.store.schema import DIGITS
 
-if TYPE_CHECKING:
-    from raysample.graph.graph import Graph
-
+_LEAST_NANOSECONDS = 10**16  # four months after 1970; coarser units stay below it for centuries
 _AT_ONCE = 1 << 20  # of the graph's times
 
 
-def check_not_rounded(graph: "Graph", stamps: Array, dtype: str, name: str) -> None:
-    """`stamps` are float64, and were given as the type `dtype`."""
-    schema, digits = graph.schema, DIGITS.get(dtype, DIGITS["float64"])
+def seed_times(partitions: Partitions, facts: dict[Any, Any], values: Any, name: str) -> Array:
+    """Checked times to compare with the graph's: int64 or float64, datetimes as nanoseconds.
+
+    `facts` keeps what takes a pass over the graph to learn.
+    """
+    schema = partitions.schema
+    assert schema.times is not None
+    given, is_dated = as_numbers(values), schema.times.kind == "datetime"
+    if is_dated and given.dtype.kind == "U":
+        given = given.astype("datetime64")
+    stamps = times.checked(given, name) if given.size else np.empty(given.shape, np.int64)
+    if stamps.dtype.kind == "M":
+        if not is_dated:
+            raise TypeError(f"'{name}' holds datetimes, but the graph's times are numbers")
+        return stamps.view(np.int64)
+    is_far = max(-schema.times.first, schema.times.last) > 10 * _LEAST_NANOSECONDS
+    if is_dated and is_far and stamps.any() and np.abs(stamps).max() < _LEAST_NANOSECONDS:
+        raise ValueError(
+            f"'{name}' holds numbers such as {stamps.flat[0]}, but the graph's times are "
+            "datetimes. Pass datetimes, or nanoseconds since 1970."
+        )
+    if stamps.dtype.kind == "f":
+        dtype = values.dtype if isinstance(values, Tensor) else given.dtype
+        _check_not_rounded(partitions, facts, stamps, dtype_name(dtype), name)
+    return stamps
+
+
+def _check_not_rounded(
+    partitions: Partitions, facts: dict[Any, Any], stamps: Array, dtype: str, name: str
+) -> None:
+    """float32 holds Unix seconds in steps of 128, so a label's time that went through it may have
+    moved past the label's own edge. That matters only if one of the graph's times is that close."""
+    schema, digits = partitions.schema, DIGITS.get(dtype, DIGITS["float64"])
     assert schema.times is not None
     kind = schema.times.kind
     if kind == "float" and DIGITS[schema.time_dtype] <= digits:
         return
     suspects = stamps[np.isfinite(stamps)]
-    if kind != "float" or _all_fit(graph, digits):
+    if kind == "float" and ("times fit", digits) not in facts:
+        facts["times fit", digits] = all(ask_all(partitions, _fit, digits))
+    if kind != "float" or facts["times fit", digits]:
         suspects = suspects[times.lack_units(suspects, digits)]
     if not len(suspects):
         return
@@ -43,7 +71,7 @@ def check_not_rounded(graph: "Graph", stamps: Array, dtype: str, name: str) -> N
     equal = np.where(
         times.lack_units(suspects, digits), after, times.latest_key(suspects, kind, False)
     )
-    for near in ask_all(graph.partitions, _find_near, after, latest, equal):
+    for near in ask_all(partitions, _find_near, after, latest, equal):
         if near is not None:
             raise ValueError(
                 f"'{name}' is {dtype}, which cannot tell the graph's time "
@@ -51,13 +79,6 @@ def check_not_rounded(graph: "Graph", stamps: Array, dtype: str, name: str) -> N
                 "future. Pass the times as they were before they were rounded: as integers, "
                 "datetimes or float64."
             )
-
-
-def _all_fit(graph: "Graph", digits: int) -> bool:
-    """Whether floats with so many binary digits hold all of the graph's float times."""
-    if (key := ("times fit", digits)) not in graph.facts:
-        graph.facts[key] = all(ask_all(graph.partitions, _fit, digits))
-    return bool(graph.facts[key])
 
 
 def _time_keys(local: LocalPartitions) -> Iterator[Array]:
@@ -69,6 +90,7 @@ def _time_keys(local: LocalPartitions) -> Iterator[Array]:
 
 
 def _fit(local: LocalPartitions, digits: int) -> bool:
+    """Whether floats with so many binary digits hold all of a partition's float times."""
     floats = (times.from_keys(keys, "float") for keys in _time_keys(local))
     return all(np.array_equal(times.rounded(some, digits), some) for some in floats)
 

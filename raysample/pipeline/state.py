@@ -1,0 +1,40 @@
+"""The plain values from which a loader or a BESS sampler resumes exactly.
+
+An identity holds a digest of the graph, and of each argument that shapes the batches.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+from raysample.kernels.hashes import digest
+from raysample.pipeline.epoch import Start
+from raysample.store.checks import checked_count
+
+_VERSION = 2
+_NAMES = {"version", "epoch", "position", "seed", "identity"}
+
+
+def saved(start: Start, seed: int, identity: Mapping[str, str]) -> dict[str, Any]:
+    place = {"version": _VERSION, "epoch": start.epoch, "position": start.position}
+    return place | {"seed": seed, "identity": dict(identity)}
+
+
+def start_of(state: Mapping[str, Any]) -> Start:
+    if not isinstance(state, Mapping) or set(state) != _NAMES:
+        raise ValueError(f"'state' is not the result of a state_dict() (got {state!r:.200})")
+    if state["version"] not in (1, _VERSION):
+        raise ValueError(f"'state' has version {state['version']}. Upgrade raysample.")
+    return Start(*(checked_count(state[name], name) for name in ("epoch", "position")))
+
+
+def check_fits(state: Mapping[str, Any], seed: int | None, identity: Mapping[str, str]) -> None:
+    """`seed` is the one that the user fixed, if any."""
+    theirs = dict(state["identity"])
+    if state["version"] == 1 and "exclude_supervision" in theirs:  # it listed the hiding types
+        theirs["exclude_supervision"] = digest(theirs["exclude_supervision"] != digest(()))
+    differing = [name for name in {**theirs, **identity} if theirs.get(name) != identity.get(name)]
+    if seed not in (None, state["seed"]):
+        differing.append("seed")
+    if differing:
+        names = ", ".join(f"'{name}'" for name in differing)
+        raise ValueError(f"The state cannot be resumed: it was saved with a different {names}")
