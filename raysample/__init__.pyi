@@ -5,6 +5,7 @@ from .batch.layers import Layer as Layer
 from .batch.layers import layers as layers
 from .batch.trim import TrimToLayer as TrimToLayer
 from .batch.trim import trim_to_layer as trim_to_layer
+from .graph.example import ring_graph as ring_graph
 from .graph.extend import add_column as add_column
 from .graph.graph import Graph as Graph
 from .graph.stores import open_graph as open_graph

@@ -126,7 +126,7 @@ class Graph:
             raise ValueError(
                 f"'{name}' is {spec!r}, but the attributes of {table.key!r} are {known}"
             )
-        return choices.checked_mask(table, self.rows(table, spec), f"{name}' = '{spec}")
+        return choices.checked_mask(table, self.rows(table, spec), name)
 
     def edge_choice(self, edge_type: EdgeType, spec: Any, name: str) -> splits.Choice:
         """A user's mask, its name, or a time range."""

@@ -50,6 +50,8 @@ class RecipeLoader(Loader):
         **unused: `DataLoader`'s options for worker processes, which have no effect.
 
     Example:
+        >>> from dataclasses import dataclass
+        >>> ring = raysample.ring_graph()
         >>> @dataclass(frozen=True)
         ... class AllNeighbors:
         ...     def sample(self, hops):

@@ -81,6 +81,7 @@ class LinkNeighborLoader(Loader, torch_geometric.loader.LinkNeighborLoader):
         **unused: `DataLoader`'s options for worker processes, which have no effect.
 
     Example:
+        >>> ring = raysample.ring_graph()
         >>> loader = raysample.LinkNeighborLoader(ring, [2], neg_sampling="binary", batch_size=2)
         >>> next(iter(loader)).edge_label
         tensor([1., 1., 0., 0.])

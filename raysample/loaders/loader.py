@@ -204,6 +204,7 @@ class Loader(DataLoader[Any]):
             Their batch.
 
         Example:
+            >>> ring = raysample.ring_graph()
             >>> raysample.NeighborLoader(ring, [1], input_nodes=[4, 2])([1]).n_id
             tensor([2, 1])
         """
@@ -234,7 +235,8 @@ class Loader(DataLoader[Any]):
             A `ray.data.Dataset` with the columns `epoch`, `step`, and a list for each field.
 
         Example:
-            >>> raysample.NeighborLoader(served_ring, [1], batch_size=3).to_dataset(2).count()
+            >>> ring = raysample.ring_graph()
+            >>> raysample.NeighborLoader(ring, [1], batch_size=3).to_dataset(2).count()
             4
         """
         if epochs is None and self._user_order:
@@ -250,7 +252,8 @@ class Loader(DataLoader[Any]):
             A function from some rows of `to_dataset`, in any batch format, to their batches.
 
         Example:
-            >>> loader = raysample.NeighborLoader(served_ring, [1], batch_size=3)
+            >>> ring = raysample.ring_graph()
+            >>> loader = raysample.NeighborLoader(ring, [1], batch_size=3)
             >>> rows = loader.to_dataset(epochs=1).take_batch(batch_format="pyarrow")
             >>> [batch.num_nodes for batch in loader.decoder()(rows)]
             [4, 4]
@@ -272,7 +275,8 @@ class Loader(DataLoader[Any]):
             Their batches, in the rows' order.
 
         Example:
-            >>> loader = raysample.NeighborLoader(served_ring, [1], batch_size=4)
+            >>> ring = raysample.ring_graph()
+            >>> loader = raysample.NeighborLoader(ring, [1], batch_size=4)
             >>> [batch.batch_size for batch in loader.iter_batches(loader.to_dataset())]
             [4, 2]
         """
@@ -290,6 +294,7 @@ class Loader(DataLoader[Any]):
             epoch: Its number, from 0.
 
         Example:
+            >>> ring = raysample.ring_graph()
             >>> loader = raysample.NeighborLoader(ring, [1])
             >>> loader.set_epoch(7)
             >>> loader.state_dict()["epoch"]
@@ -304,6 +309,7 @@ class Loader(DataLoader[Any]):
             A few hundred bytes of plain values, the same on every rank.
 
         Example:
+            >>> ring = raysample.ring_graph()
             >>> loader = raysample.NeighborLoader(ring, [1], batch_size=2)
             >>> batch = next(iter(loader))
             >>> loader.state_dict()["position"]
@@ -318,6 +324,7 @@ class Loader(DataLoader[Any]):
             state: From `state_dict` of a loader with the same graph and arguments.
 
         Example:
+            >>> ring = raysample.ring_graph()
             >>> first, second = (raysample.NeighborLoader(ring, [1], batch_size=2) for _ in "ab")
             >>> batch = next(iter(first))
             >>> second.load_state_dict(first.state_dict())
@@ -336,6 +343,7 @@ class Loader(DataLoader[Any]):
             Totals so far: the trainer's wait, each stage's time, and attribute bytes by source.
 
         Example:
+            >>> ring = raysample.ring_graph()
             >>> loader = raysample.NeighborLoader(ring, [1], batch_size=2)
             >>> batches = list(loader)
             >>> loader.stats()["batches"]

@@ -61,6 +61,7 @@ class MultiViewLoader(Loader):
         **unused: `DataLoader`'s options for worker processes, which have no effect.
 
     Example:
+        >>> ring = raysample.ring_graph()
         >>> loader = raysample.MultiViewLoader(ring, 2, aug_types=["none", "drop_edge:p=1"])
         >>> [input_nodes.tolist() for input_nodes, _, _ in next(iter(loader))]
         [[0, 1, 5], [0, 1]]
@@ -124,6 +125,7 @@ class MultiViewLoader(Loader):
             A `Graph` for each view, which any loader takes.
 
         Example:
+            >>> ring = raysample.ring_graph()
             >>> loader = raysample.MultiViewLoader(ring, aug_types=["none", "drop_edge:p=1"])
             >>> [view.num_edges for view in loader.get_aug_graphs()]
             [6, 0]

@@ -69,6 +69,7 @@ class NeighborLoader(Loader, torch_geometric.loader.NeighborLoader):
         **unused: `DataLoader`'s options for worker processes, which have no effect.
 
     Example:
+        >>> ring = raysample.ring_graph()
         >>> loader = raysample.NeighborLoader(ring, [1, 1], input_nodes=[3, 0])
         >>> [batch.n_id.tolist() for batch in loader]
         [[3, 2, 1], [0, 5, 4]]

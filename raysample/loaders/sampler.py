@@ -75,6 +75,7 @@ class NeighborSampler(BaseSampler):
         seed: Makes the series of calls reproducible. By default each follows torch's generator.
 
     Example:
+        >>> ring = raysample.ring_graph()
         >>> from torch_geometric.sampler import NodeSamplerInput
         >>> sampler = raysample.NeighborSampler(ring, [1, 1])
         >>> sampler.sample_from_nodes(NodeSamplerInput(None, torch.tensor([3]))).node
@@ -255,6 +256,7 @@ class NeighborSampler(BaseSampler):
             The subgraph, in the user's own node and edge ids.
 
         Example:
+            >>> ring = raysample.ring_graph()
             >>> from torch_geometric.sampler import NodeSamplerInput
             >>> seeds = NodeSamplerInput(None, torch.tensor([3]))
             >>> raysample.NeighborSampler(ring, [1]).sample_from_nodes(seeds).edge
@@ -282,6 +284,7 @@ class NeighborSampler(BaseSampler):
             The subgraph. Its `metadata` is PyG's, followed by `neg_mask` if there are negatives.
 
         Example:
+            >>> ring = raysample.ring_graph()
             >>> from torch_geometric.sampler import EdgeSamplerInput
             >>> link = EdgeSamplerInput(None, torch.tensor([2]), torch.tensor([3]))
             >>> raysample.NeighborSampler(ring, [1]).sample_from_edges(link).node
@@ -323,6 +326,7 @@ class NeighborSampler(BaseSampler):
             int64 [sources, amount]. Where no negative exists it holds the positive, or else -1.
 
         Example:
+            >>> ring = raysample.ring_graph()
             >>> raysample.NeighborSampler(ring, []).sample_negatives([0, 1], amount=3).shape
             torch.Size([2, 3])
         """

@@ -53,6 +53,8 @@ class Hops:
         rng: A NumPy generator for the recipe's own draws, seeded for this batch.
 
     Example:
+        >>> from dataclasses import dataclass
+        >>> ring = raysample.ring_graph()
         >>> @dataclass(frozen=True)
         ... class OneNeighbor:
         ...     def sample(self, hops):
@@ -91,6 +93,8 @@ class Hops:
             The edges, in the order of `nodes`.
 
         Example:
+            >>> from dataclasses import dataclass
+            >>> ring = raysample.ring_graph()
             >>> @dataclass(frozen=True)
             ... class TwoHops:
             ...     def sample(self, hops):
@@ -128,6 +132,8 @@ class Recipe(Protocol):
     """What `RecipeLoader` takes: a frozen dataclass of plain values or arrays, with `sample`.
 
     Example:
+        >>> from dataclasses import dataclass
+        >>> ring = raysample.ring_graph()
         >>> @dataclass(frozen=True)
         ... class Uniform:
         ...     fanout: int

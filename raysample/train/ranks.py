@@ -28,6 +28,7 @@ def prepare_loader(loader: AnyLoader, device: DeviceLike = None) -> AnyLoader:
         A copy of the loader, with a state of its own.
 
     Example:
+        >>> ring = raysample.ring_graph()
         >>> loader = raysample.NeighborLoader(ring, [1], batch_size=4)
         >>> [batch.batch_size for batch in raysample.train.prepare_loader(loader)]
         [4, 2]
