@@ -266,12 +266,13 @@ class ShardedBatchSampler(StepMaker):
     def _epoch(
         self, shuffle: bool, run: Callable[[Schedule, Array], Generator[Item, None, None]]
     ) -> Epoch[Item]:
-        if self._bookmark.upcoming.position and bool(shuffle) != self._shuffled:
+        schedule = self._schedule(shuffle)
+        if self._bookmark.upcoming.position and schedule.shuffle != self._shuffled:
             raise ValueError(f"'shuffle' was {self._shuffled} in the epoch that is being resumed")
 
         def schedule_of(epoch: int) -> Schedule:
-            self._shuffled = bool(shuffle)
-            return self._schedule(shuffle)
+            self._shuffled = schedule.shuffle
+            return schedule
 
         return Epoch(self._bookmark, schedule_of, run)
 

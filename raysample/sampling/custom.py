@@ -236,7 +236,7 @@ class _Sample:
                 )
             sources = self._codes(src_type, edges.src, edges.seed)
             nodes[src_type], src = _number(nodes[src_type], sources)
-            e_id = np.full(len(src), -1) if edges.e_id is None else edges.e_id
+            e_id = np.full(len(src), -1) if edges.e_id is None else np.asarray(edges.e_id)
             by_type[table.id].append(np.stack([src, dst, e_id]))
         for id_, hops in self._hops.items():
             hops.append(nodes[id_][len(known[id_]) :])

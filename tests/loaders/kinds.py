@@ -1,7 +1,10 @@
 """One loader of each kind, for the tests that all must pass."""
 
-from raysample import LinkNeighborLoader, MultiViewLoader, NeighborLoader
+
+
+from raysample import LinkNeighborLoader, MultiViewLoader, NeighborLoader, RecipeLoader
 from tests.graphs import RATES
+from tests.loaders.recipes import Neighbors
 
 STORED = {"time_attr": "edge_time", "weight_attr": "edge_weight"}  # for `typed_graph`
 
@@ -27,4 +30,9 @@ def views(graph, **more):
     return MultiViewLoader(graph, fanouts=[2, 3], aug_types=specs, resample=True, **options)
 
 
-KINDS = [nodes, links, padded_links, views]
+def custom(graph, **more):
+    options = {"batch_size": 8, "shuffle": True, "seed": 0} | more
+    return RecipeLoader(graph, Neighbors((2, 2), by_time=True), "user", 12, **options)
+
+
+KINDS = [nodes, links, padded_links, views, custom]

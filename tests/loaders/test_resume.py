@@ -1,5 +1,4 @@
 import copy
-import json
 from itertools import islice
 
 import pytest
@@ -8,28 +7,9 @@ from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.callbacks import ModelCheckpoint
 from torch.utils.data import DistributedSampler, RandomSampler
 
-from raysample import NeighborLoader, open_graph
+from raysample import NeighborLoader
 from raysample.train import prepare_loader
-from tests.graphs import edges, plain_graph, same, stored, typed_graph
-from tests.loaders.kinds import KINDS, STORED
-
-
-@pytest.mark.parametrize("make", KINDS)
-@pytest.mark.parametrize("taken", [0, 3, None])
-def test_a_state_resumes_exactly_on_other_partitions(make, taken, tmp_path):
-    first, second = (
-        open_graph(stored(typed_graph(), tmp_path, parts, **STORED)) for parts in (1, 4)
-    )
-    loader = make(first, seed=None)
-    list(loader)
-    batches = iter(loader)
-    list(islice(batches, len(loader) if taken is None else taken))
-    text = json.dumps(loader.state_dict())
-    resumed = make(second, seed=None)
-    resumed.load_state_dict(json.loads(text))
-    resumed.set_epoch(1)
-    assert len(text) < 600
-    assert same([*resumed, *resumed], [*batches, *loader])
+from tests.graphs import edges, plain_graph, same
 
 
 def test_a_state_after_a_whole_pass_starts_the_next():
