@@ -147,7 +147,8 @@ def write_job_files(folder, scratch):
     temporal, timed = job("temporal.py"), raysample.open_graph(folder / "timed.graph")
     (folder / "timed.model").mkdir()
     untrained = temporal.TemporalSage(temporal.describe(timed, 4, 1, True, 9))
-    save_state(untrained.saved([2]), folder / "timed.model" / "model.npz")
+    features = job("harness.py").feature_names(timed)
+    save_state(untrained.saved([2]) | {"features": features}, folder / "timed.model" / "model.npz")
     made = {
         name: embeddings(folder / f"{name}.graph", folder / f"{name}.model", scratch / name)
         for name in ("plain", "timed")
