@@ -10,7 +10,7 @@ import pyarrow as pa
 from raysample.ingest.rows import InputError, shown
 from raysample.ingest.sources import Source
 from raysample.ingest.spec import ColumnRef, EdgeTable, NodeTable, SplitFiles, TableSpec
-from raysample.ingest.titles import role_of
+from raysample.ingest.titles import SOURCE, role_of
 from raysample.ingest.values import is_string, matches
 
 type Roles = dict[str, tuple[str, ...]]  # role -> the names of its columns
@@ -19,7 +19,6 @@ _SEVERAL = ("x", "categories", "lists")
 _OTHERS = ("relation", "time", "weight", "y", "split")  # whose columns are seldom keys too
 _NO_FEATURES = ("y", "split", "key", "src", "dst", "relation", "references")
 _ENDS, _TRIPLE = ("src", "dst"), ("src", "relation", "dst")
-_SOURCE = re.compile(r"(src|source|from)([ _]?(node|id))*", re.IGNORECASE)
 _EDGE_ID = re.compile(r"(e|edge|row)?[ _]?(id|index)|row", re.IGNORECASE)
 
 
@@ -112,7 +111,7 @@ def _with_defaults(spec: TableSpec, source: Source, roles: Roles) -> Roles:
             roles |= {role: (found[role],) for role in missing}
             roles = {role: roles[role] for role in _SINGLE + _SEVERAL if role in roles}
         [src], [dst] = roles["src"], roles["dst"]
-        is_backward = "dst" in missing and not is_triples and _SOURCE.fullmatch(dst)
+        is_backward = "dst" in missing and not is_triples and SOURCE.fullmatch(dst)
         measures = {*roles.get("time", ()), *roles.get("weight", ())}
         if src == dst or is_backward or any(roles[end][0] in measures for end in missing):
             raise InputError(

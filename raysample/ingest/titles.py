@@ -2,13 +2,15 @@
 
 import re
 
+_SOURCES = "src|source|from"  # unlike `head` or `subject`, these never name a destination
+SOURCE = re.compile(rf"({_SOURCES})([ _]?(node|id))*", re.IGNORECASE)
 _ROLES = {
-    "src": "src|source|from|head|subject|subj|h|s",
+    "src": f"{_SOURCES}|head|subject|subj|h|s",
     "relation": "relation|relationship|rel|predicate|pred|property|type|edge|label|r|p",
     "dst": "dst|dest|destination|target|to|tail|object|obj|t|o",
 }
 _TITLE = re.compile(
-    r"(src|source|from|dst|dest|destination|target|to|head|tail|subject|object|relation|predicate"
+    rf"({_SOURCES}|dst|dest|destination|target|to|head|tail|subject|object|relation|predicate"
     r"|node|vertex|user|item|id|key|name|label|weight|time|timestamp|date)[ _]?(node)?(id)?_?\d?",
     re.IGNORECASE,
 )

@@ -7,6 +7,7 @@ positions of the reversed edges count on from those of the others.
 import numpy as np
 
 from raysample.kernels.jit import Array, inline, kernel
+from raysample.kernels.ragged import add_up
 
 
 @inline
@@ -15,9 +16,7 @@ def _sort_by(end: int, records: Array, cursors: Array, out: Array) -> None:
     cursors[:] = 0
     for i in range(len(records)):
         cursors[np.uint64(records[i, end] + 1)] += 1
-    total = 0
-    for i in range(len(cursors)):
-        total = cursors[i] = total + cursors[i]
+    add_up(cursors)
     for i in range(len(records)):
         node = np.uint64(records[i, end])
         at = np.uint64(cursors[node])
