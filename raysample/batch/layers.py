@@ -4,11 +4,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import accumulate, pairwise
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
-from torch_geometric.data import HeteroData
+from torch_geometric.data import Data, HeteroData
+from torch_geometric.typing import EdgeType
 
 from raysample.batch.payload import csr
 
@@ -24,28 +25,43 @@ _REORDERED = (
 
 @dataclass(frozen=True)
 class Layer:
-    """Edges from the first `num_src` nodes to the first `num_dst`. With types, all are dicts.
+    """The edges that one GNN layer needs. With types, each field is a dict by type.
 
-    `edges` is the slice of the batch's edge attributes. A `MultiViewLoader` fills the three
-    dicts of attributes.
+    Args:
+        num_src: The layer reads the batch's first so many nodes.
+        num_dst: It computes the first so many.
+        edge_index: int64 [2, edges], sorted by destination.
+        edges: Their slice of the batch's edge attributes.
+        dtype: That of `adj_t`; with types, by source type.
+        srcdata: The sources' attributes, which only a `MultiViewLoader` fills in.
+        dstdata: The destinations' attributes, likewise.
+        edata: The edges' attributes, likewise.
+
+    Example:
+        >>> batch = raysample.NeighborLoader(raysample.ring_graph(), [1, 1])([3])
+        >>> first, last = raysample.layers(batch)
+        >>> first.adj_t @ batch.x[: first.num_src]
+        tensor([[2.],
+                [1.]])
     """
 
-    num_src: Any
-    num_dst: Any
-    edge_index: Any  # int64 [2, edges], sorted by destination
-    edges: Any
-    dtype: Any = torch.float32  # of `adj_t`; a dict by source type
+    num_src: int | dict[str, int]
+    num_dst: int | dict[str, int]
+    edge_index: Tensor | dict[EdgeType, Tensor]
+    edges: slice | dict[EdgeType, slice]
+    dtype: torch.dtype | dict[str, torch.dtype] = torch.float32
     srcdata: dict[str, Any] = field(default_factory=dict, repr=False)
     dstdata: dict[str, Any] = field(default_factory=dict, repr=False)
     edata: dict[str, Any] = field(default_factory=dict, repr=False)
 
     @cached_property
-    def adj_t(self) -> Any:
+    def adj_t(self) -> Tensor | dict[EdgeType, Tensor]:
         """A `torch.sparse_csr` tensor [num_dst, num_src] of ones, which keeps repeated edges."""
+        num_dst, num_src, dtype = cast(Any, (self.num_dst, self.num_src, self.dtype))
         if not isinstance(self.edge_index, Mapping):
-            return _adjacency(self.edge_index, self.num_dst, self.num_src, self.dtype)
+            return _adjacency(self.edge_index, num_dst, num_src, dtype)
         return {
-            key: _adjacency(edges, self.num_dst[key[2]], self.num_src[key[0]], self.dtype[key[0]])
+            key: _adjacency(edges, num_dst[key[2]], num_src[key[0]], dtype[key[0]])
             for key, edges in self.edge_index.items()
         }
 
@@ -86,8 +102,23 @@ def _check_order(edge_index: Tensor, edges: list[int], src: list[int], dst: list
         raise ValueError(_REORDERED)
 
 
-def layers(batch: Any) -> list[Layer]:
-    """One `Layer` for each hop of a `Data` or `HeteroData` batch, the input layer first."""
+def layers(batch: Data | HeteroData) -> list[Layer]:
+    """Split a batch into one bipartite graph for each GNN layer.
+
+    Args:
+        batch: From a node or link loader, with its edges as they were sampled.
+
+    Returns:
+        A `Layer` for each hop, the input layer first.
+
+    Raises:
+        ValueError: The subgraph is bidirectional or induced, or a transform changed its edges.
+
+    Example:
+        >>> batch = raysample.NeighborLoader(raysample.ring_graph(), [1, 1])([3])
+        >>> [(layer.num_src, layer.num_dst) for layer in raysample.layers(batch)]
+        [(3, 2), (2, 1)]
+    """
     node_stores = {store._key: store for store in batch.node_stores}
     edge_stores = {s._key: s for s in batch.edge_stores if "edge_index" in s or "adj_t" in s}
     if not all("num_sampled_nodes" in store for store in node_stores.values()) or not all(

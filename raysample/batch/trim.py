@@ -1,30 +1,55 @@
 """PyG's layer-wise trimming, for more kinds of adjacency."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, TypeAlias, TypeVar, cast
 
 import torch
 from torch import Tensor
 from torch_geometric import EdgeIndex
-from torch_geometric.typing import SparseTensor
+from torch_geometric.typing import EdgeType, SparseTensor
 
 from raysample.batch.layers import NO_HOPS
+
+NodeCounts: TypeAlias = Sequence[int] | Mapping[str, Sequence[int]] | None
+EdgeCounts: TypeAlias = Sequence[int] | Mapping[EdgeType, Sequence[int]] | None
+# Each comes back as what it was given as.
+NodeRows = TypeVar("NodeRows", bound=Tensor | Mapping[str, Tensor])
+EdgeRows = TypeVar("EdgeRows", bound=Tensor | Mapping[EdgeType, Tensor] | None)
+Adjacency = TypeVar("Adjacency", bound=Tensor | SparseTensor | Mapping[EdgeType, Any])
 
 
 def trim_to_layer(
     layer: int,
-    num_sampled_nodes_per_hop: Any,
-    num_sampled_edges_per_hop: Any,
-    x: Any,
-    edge_index: Any,
-    edge_attr: Any = None,
-) -> tuple[Any, Any, Any]:
-    """Remove from the previous layer's `x`, `edge_index` and `edge_attr` the outermost hop.
+    num_sampled_nodes_per_hop: NodeCounts,
+    num_sampled_edges_per_hop: EdgeCounts,
+    x: NodeRows,
+    edge_index: Adjacency,
+    edge_attr: EdgeRows | None = None,
+) -> tuple[NodeRows, Adjacency, EdgeRows | None]:
+    """Drop the nodes and edges that a GNN layer no longer needs, as PyG's function does.
 
-    `edge_index` may also be a transposed adjacency matrix: `torch.sparse_csr` or `SparseTensor`.
-    With types, all five are dicts.
+    With types, all arguments but `layer` are dicts by type.
+
+    Args:
+        layer: The number of the layer that is about to run. Layer 0 keeps everything.
+        num_sampled_nodes_per_hop: The batch's `num_sampled_nodes`.
+        num_sampled_edges_per_hop: The batch's `num_sampled_edges`.
+        x: The previous layer's output.
+        edge_index: The previous layer's edges, or a transposed adjacency matrix: `torch.sparse_csr`
+            or `SparseTensor`.
+        edge_attr: The previous layer's edge attributes.
+
+    Returns:
+        `x`, `edge_index` and `edge_attr`, without their outermost hop.
+
+    Example:
+        >>> batch = raysample.NeighborLoader(raysample.ring_graph(), [1, 1])([3])
+        >>> counts = batch.num_sampled_nodes, batch.num_sampled_edges
+        >>> x, edge_index, _ = raysample.trim_to_layer(1, *counts, batch.x, batch.edge_index)
+        >>> x.tolist(), edge_index.tolist()
+        ([[3.0], [2.0]], [[1], [0]])
     """
-    nodes, edges = num_sampled_nodes_per_hop, num_sampled_edges_per_hop
+    nodes, edges = cast(Any, (num_sampled_nodes_per_hop, num_sampled_edges_per_hop))
     if nodes is None or edges is None or (isinstance(nodes, Mapping) and not nodes):
         raise ValueError(NO_HOPS)
     if layer <= 0:
@@ -33,17 +58,15 @@ def trim_to_layer(
         edge_attr = None if edge_attr is None else _trim_rows(edge_attr, edges, layer)
         adjacency = _trim_edges(edge_index, nodes, nodes, edges, layer)
         return _trim_rows(x, nodes, layer), adjacency, edge_attr
-    if edge_attr is not None:
-        edge_attr = {key: _trim_rows(own, edges[key], layer) for key, own in edge_attr.items()}
+    rows, adjacencies, attrs = cast(Any, (x, edge_index, edge_attr))  # all are dicts by type
+    if attrs is not None:
+        attrs = {key: _trim_rows(own, edges[key], layer) for key, own in attrs.items()}
     adjacencies = {
         key: _trim_edges(own, nodes[key[0]], nodes[key[-1]], edges[key], layer)
-        for key, own in edge_index.items()
+        for key, own in adjacencies.items()
     }
-    return (
-        {key: _trim_rows(own, nodes[key], layer) for key, own in x.items()},
-        adjacencies,
-        edge_attr,
-    )
+    rows = {key: _trim_rows(own, nodes[key], layer) for key, own in rows.items()}
+    return cast(Any, (rows, adjacencies, attrs))
 
 
 def _kept(size: int, counts: Sequence[int], layer: int) -> int:
@@ -85,18 +108,47 @@ def _trim_edges(
 
 
 class TrimToLayer(torch.nn.Module):
-    """`trim_to_layer` as a module. Without either of the counts it trims nothing, so that a model
-    also takes whole graphs."""
+    """`trim_to_layer` as a module.
+
+    Without either of the counts it trims nothing, so that a model also takes whole graphs.
+
+    Example:
+        >>> ring = raysample.ring_graph()
+        >>> x, edge_index, _ = raysample.TrimToLayer()(1, None, None, ring.x, ring.edge_index)
+        >>> len(x)
+        6
+    """
 
     def forward(
         self,
         layer: int,
-        num_sampled_nodes_per_hop: Any,
-        num_sampled_edges_per_hop: Any,
-        x: Any,
-        edge_index: Any,
-        edge_attr: Any = None,
-    ) -> tuple[Any, Any, Any]:
+        num_sampled_nodes_per_hop: NodeCounts,
+        num_sampled_edges_per_hop: EdgeCounts,
+        x: NodeRows,
+        edge_index: Adjacency,
+        edge_attr: EdgeRows | None = None,
+    ) -> tuple[NodeRows, Adjacency, EdgeRows | None]:
+        """Drop the nodes and edges that a GNN layer no longer needs.
+
+        Args:
+            layer: The number of the layer that is about to run. Layer 0 keeps everything.
+            num_sampled_nodes_per_hop: The batch's `num_sampled_nodes`.
+            num_sampled_edges_per_hop: The batch's `num_sampled_edges`.
+            x: The previous layer's output.
+            edge_index: The previous layer's edges, or a transposed adjacency matrix:
+                `torch.sparse_csr` or `SparseTensor`.
+            edge_attr: The previous layer's edge attributes.
+
+        Returns:
+            `x`, `edge_index` and `edge_attr`, without their outermost hop.
+
+        Example:
+            >>> batch = raysample.NeighborLoader(raysample.ring_graph(), [1, 1])([3])
+            >>> counts = batch.num_sampled_nodes, batch.num_sampled_edges
+            >>> x, edge_index, _ = raysample.TrimToLayer()(1, *counts, batch.x, batch.edge_index)
+            >>> x.tolist(), edge_index.tolist()
+            ([[3.0], [2.0]], [[1], [0]])
+        """
         nodes, edges = num_sampled_nodes_per_hop, num_sampled_edges_per_hop
         if nodes is None and edges is None:
             return x, edge_index, edge_attr

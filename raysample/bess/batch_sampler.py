@@ -18,6 +18,7 @@ from raysample.pipeline.threads import ThreadRunner
 from raysample.store.checks import checked_count
 
 if TYPE_CHECKING:
+    import poptorch
     from ray import ObjectRef
     from ray.data import DataIterator, Dataset
     from torch import Tensor
@@ -77,6 +78,22 @@ class SharedSampler:
     state: dict[str, Any]
 
     def open(self) -> "ShardedBatchSampler":
+        """Map the sampler into this process.
+
+        Returns:
+            A sampler with a state of its own, from where the shared one was.
+
+        Example:
+            >>> from raysample import bess
+            >>> heads, tails = raysample.ring_graph(40).edge_index
+            >>> dataset = bess.KGDataset.from_triples(np.stack([heads, heads % 2, tails], 1))
+            >>> sharding = bess.Sharding.create(40, n_shard=2, seed=0)
+            >>> triples = bess.PartitionedTripleSet.create_from_dataset(dataset, "train", sharding)
+            >>> negatives = bess.PlaceholderNegativeSampler("t")
+            >>> sampler = bess.RigidShardedBatchSampler(triples, negatives, 8, 1, seed=0)
+            >>> sampler.share().open().state_dict() == sampler.state_dict()
+            True
+        """
         import ray
 
         sampler: ShardedBatchSampler = ray.get(self.reference)
@@ -94,8 +111,20 @@ def _tensors(step: Step) -> Tensors:
 class ShardedBatchSampler(StepMaker):
     """The base of the BESS batch samplers: a subclass gives `sample_triples`.
 
-    Every pass, by whichever method, is the next epoch. `shard` keeps `[:, shard]` of each array.
-    The arguments are `StepMaker`'s.
+    Every pass, by whichever method, is the next epoch. `__init__` lists the arguments.
+
+    Example:
+        >>> from raysample import bess
+        >>> heads, tails = raysample.ring_graph(40).edge_index
+        >>> dataset = bess.KGDataset.from_triples(np.stack([heads, heads % 2, tails], 1))
+        >>> sharding = bess.Sharding.create(40, n_shard=2, seed=0)
+        >>> triples = bess.PartitionedTripleSet.create_from_dataset(dataset, "train", sharding)
+        >>> negatives = bess.PlaceholderNegativeSampler("t")
+        >>> class FirstOfEachPartition(bess.ShardedBatchSampler):
+        ...     def sample_triples(self, idx):
+        ...         return {"sample_idx": self.triple_offsets[None, :, :, None]}
+        >>> next(iter(FirstOfEachPartition(triples, negatives, 2, 1, seed=0)))["head"].shape
+        torch.Size([1, 2, 2, 1])
     """
 
     _shuffled: bool | None = None  # the order of the epoch that is under way
@@ -125,39 +154,140 @@ class ShardedBatchSampler(StepMaker):
 
     @property
     def steps_per_epoch(self) -> int:
+        """How many steps a whole epoch has."""
         return len(self._schedule(False).steps(0))
 
     def __getitem__(self, idx: Sequence[int] | Array) -> Tensors:
-        """The step for an index from `get_dataloader_sampler`, or a plain one of this epoch."""
+        """Make one step, without moving the sampler.
+
+        Args:
+            idx: An index from `get_dataloader_sampler`, or a plain one of this epoch.
+
+        Returns:
+            The step's tensors, by name.
+
+        Example:
+            >>> from raysample import bess
+            >>> heads, tails = raysample.ring_graph(40).edge_index
+            >>> dataset = bess.KGDataset.from_triples(np.stack([heads, heads % 2, tails], 1))
+            >>> sharding = bess.Sharding.create(40, n_shard=2, seed=0)
+            >>> triples = bess.PartitionedTripleSet.create_from_dataset(dataset, "train", sharding)
+            >>> negatives = bess.PlaceholderNegativeSampler("t")
+            >>> sampler = bess.RigidShardedBatchSampler(triples, negatives, 8, 1, seed=0)
+            >>> sampler[[0, 1, 2, 3]]["head"].shape
+            torch.Size([1, 2, 2, 4])
+        """
         return _tensors(self.sample(idx, getattr(idx, "epoch", self._bookmark.delivered.epoch)))
 
     def __iter__(self) -> Iterator[Tensors]:
         return self.steps()
 
     def steps(self, shuffle: bool = True, shard: Shard = None) -> Iterator[Tensors]:
-        """The next epoch, made by threads of this process."""
+        """Go through the next epoch, made by threads of this process.
+
+        Args:
+            shuffle: Whether each epoch has a new order.
+            shard: A number or a slice, to keep only `[:, shard]` of each array.
+
+        Returns:
+            Its steps, as dicts of tensors.
+
+        Example:
+            >>> from raysample import bess
+            >>> heads, tails = raysample.ring_graph(40).edge_index
+            >>> dataset = bess.KGDataset.from_triples(np.stack([heads, heads % 2, tails], 1))
+            >>> sharding = bess.Sharding.create(40, n_shard=2, seed=0)
+            >>> triples = bess.PartitionedTripleSet.create_from_dataset(dataset, "train", sharding)
+            >>> negatives = bess.PlaceholderNegativeSampler("t")
+            >>> sampler = bess.RigidShardedBatchSampler(triples, negatives, 8, 1, seed=0)
+            >>> next(sampler.steps(shard=1))["head"].shape  # batch, tail shard, slot
+            torch.Size([1, 2, 4])
+        """
         return self._batches(self._threads, StepRecipe(self, shard), shuffle, _tensors)
 
     def arrays(self, shuffle: bool = True, shard: Shard = None) -> Iterator[Step]:
-        """`steps` as NumPy arrays."""
+        """Go through the next epoch as `steps` does, without importing torch.
+
+        Args:
+            shuffle: Whether each epoch has a new order.
+            shard: A number or a slice, to keep only `[:, shard]` of each array.
+
+        Returns:
+            Its steps, as dicts of NumPy arrays.
+
+        Example:
+            >>> from raysample import bess
+            >>> heads, tails = raysample.ring_graph(40).edge_index
+            >>> dataset = bess.KGDataset.from_triples(np.stack([heads, heads % 2, tails], 1))
+            >>> sharding = bess.Sharding.create(40, n_shard=2, seed=0)
+            >>> triples = bess.PartitionedTripleSet.create_from_dataset(dataset, "train", sharding)
+            >>> negatives = bess.PlaceholderNegativeSampler("t")
+            >>> sampler = bess.RigidShardedBatchSampler(triples, negatives, 8, 1, seed=0)
+            >>> next(sampler.arrays())["head"].shape
+            (1, 2, 2, 4)
+        """
         return self._batches(self._threads, StepRecipe(self, shard), shuffle, None)
 
     def get_dataloader_sampler(self, shuffle: bool = True) -> IndexSampler:
-        """The `sampler` for a `torch.utils.data.DataLoader` with `batch_size=None`."""
+        """Make the `sampler` for a `torch.utils.data.DataLoader` with `batch_size=None`.
+
+        Args:
+            shuffle: Whether each epoch has a new order.
+
+        Returns:
+            An iterable, each pass over which gives the indices of the next epoch.
+
+        Example:
+            >>> from raysample import bess
+            >>> heads, tails = raysample.ring_graph(40).edge_index
+            >>> dataset = bess.KGDataset.from_triples(np.stack([heads, heads % 2, tails], 1))
+            >>> sharding = bess.Sharding.create(40, n_shard=2, seed=0)
+            >>> triples = bess.PartitionedTripleSet.create_from_dataset(dataset, "train", sharding)
+            >>> negatives = bess.PlaceholderNegativeSampler("t")
+            >>> sampler = bess.RigidShardedBatchSampler(triples, negatives, 8, 1, seed=0)
+            >>> indices = sampler.get_dataloader_sampler()
+            >>> loader = torch.utils.data.DataLoader(sampler, batch_size=None, sampler=indices)
+            >>> len(list(loader)) == sampler.steps_per_epoch
+            True
+        """
         return IndexSampler(self, shuffle)
 
     def get_dataloader(
         self,
-        options: Any,
+        options: "poptorch.Options",
         shuffle: bool = True,
         num_workers: int = 0,
         persistent_workers: bool = False,
         buffer_size: int = 16,
-    ) -> Any:
-        """An asynchronous `poptorch.DataLoader`, whose ring buffer holds `buffer_size` steps.
+    ) -> "poptorch.DataLoader":
+        """Make an asynchronous loader for PopTorch, where that can be imported.
 
         Its worker process counts epochs on a copy of this sampler. So that a loader made for each
         epoch does not repeat one, each starts an epoch after the last, or at `set_epoch`'s.
+
+        Args:
+            options: The model's `poptorch.Options`.
+            shuffle: Whether each epoch has a new order.
+            num_workers: The processes that make steps.
+            persistent_workers: Whether they last from one epoch to the next.
+            buffer_size: The steps that the ring buffer holds.
+
+        Returns:
+            A `poptorch.DataLoader` of steps.
+
+        Example:
+            >>> import poptorch
+            >>> from raysample import bess
+            >>> heads, tails = raysample.ring_graph(40).edge_index
+            >>> dataset = bess.KGDataset.from_triples(np.stack([heads, heads % 2, tails], 1))
+            >>> sharding = bess.Sharding.create(40, n_shard=2, seed=0)
+            >>> triples = bess.PartitionedTripleSet.create_from_dataset(dataset, "train", sharding)
+            >>> negatives = bess.PlaceholderNegativeSampler("t")
+            >>> sampler = bess.RigidShardedBatchSampler(triples, negatives, 8, 1, seed=0)
+            >>> loader = sampler.get_dataloader(poptorch.Options())
+            >>> next(iter(loader))["head"].shape
+            torch.Size([1, 2, 2, 4])
+            >>> loader.terminate()
         """
         import poptorch
 
@@ -189,10 +319,27 @@ class ShardedBatchSampler(StepMaker):
     def to_dataset(
         self, epochs: int | range | None = None, shuffle: bool = True, shard: Shard = None
     ) -> "Dataset":
-        """A `ray.data.Dataset` with a row for each step: `epoch`, `step` and its flattened arrays.
+        """Expose the steps to Ray Data, with one Arrow row for each.
 
-        Each pass over it is a new epoch, from this sampler's next one on, unless `epochs` pins a
-        count from 0 or a range.
+        Args:
+            epochs: A count from 0, or a range. By default each pass over the dataset is a new
+                epoch, from this sampler's next one on.
+            shuffle: Whether each epoch has a new order.
+            shard: A number or a slice, to keep only `[:, shard]` of each array.
+
+        Returns:
+            A `ray.data.Dataset` with the columns `epoch`, `step`, and each array, flattened.
+
+        Example:
+            >>> from raysample import bess
+            >>> heads, tails = raysample.ring_graph(40).edge_index
+            >>> dataset = bess.KGDataset.from_triples(np.stack([heads, heads % 2, tails], 1))
+            >>> sharding = bess.Sharding.create(40, n_shard=2, seed=0)
+            >>> triples = bess.PartitionedTripleSet.create_from_dataset(dataset, "train", sharding)
+            >>> negatives = bess.PlaceholderNegativeSampler("t")
+            >>> sampler = bess.RigidShardedBatchSampler(triples, negatives, 8, 1, seed=0)
+            >>> sampler.to_dataset(epochs=2).count() == 2 * sampler.steps_per_epoch
+            True
         """
         self.check_shard(shard)
         recipe, pinned = StepRecipe(self._stored, shard), self._bookmark.pinned(epochs)
@@ -204,10 +351,28 @@ class ShardedBatchSampler(StepMaker):
         shuffle: bool | None = None,
         shard: Shard = None,
     ) -> Iterator[Tensors]:
-        """The next epoch, made by Ray Data workers, which run on into the epochs after it.
+        """Go through the next epoch, made by Ray Data workers that run on until `close`.
 
-        It shuffles by default. With `rows`, a `to_dataset(shard=shard)` or a `DataIterator` over
-        it, those rows instead, in their own order.
+        Args:
+            rows: A `to_dataset(shard=shard)` or a `DataIterator` over it, to take those rows
+                instead, in their own order.
+            shuffle: Whether each epoch has a new order, as by default. Not with `rows`.
+            shard: A number or a slice, to keep only `[:, shard]` of each array.
+
+        Returns:
+            The steps, as dicts of tensors.
+
+        Example:
+            >>> from raysample import bess
+            >>> heads, tails = raysample.ring_graph(40).edge_index
+            >>> dataset = bess.KGDataset.from_triples(np.stack([heads, heads % 2, tails], 1))
+            >>> sharding = bess.Sharding.create(40, n_shard=2, seed=0)
+            >>> triples = bess.PartitionedTripleSet.create_from_dataset(dataset, "train", sharding)
+            >>> negatives = bess.PlaceholderNegativeSampler("t")
+            >>> sampler = bess.RigidShardedBatchSampler(triples, negatives, 8, 1, seed=0)
+            >>> {step["head"].shape for step in sampler.iter_batches(shard=1)}
+            {torch.Size([1, 2, 4])}
+            >>> sampler.close()
         """
         if rows is None:
             recipe = StepRecipe(self._stored, shard)
@@ -221,24 +386,103 @@ class ShardedBatchSampler(StepMaker):
         return decoder.follow(rows, self._ray_data.threads, self._bookmark)
 
     def share(self) -> SharedSampler:
-        """A small handle for trainers. All that `open()` it read one copy on each machine."""
+        """Put the sampler in Ray's object store, for as long as this process lives.
+
+        Returns:
+            A small handle for trainers. All that `open()` it read one copy on each machine.
+
+        Example:
+            >>> from raysample import bess
+            >>> heads, tails = raysample.ring_graph(40).edge_index
+            >>> dataset = bess.KGDataset.from_triples(np.stack([heads, heads % 2, tails], 1))
+            >>> sharding = bess.Sharding.create(40, n_shard=2, seed=0)
+            >>> triples = bess.PartitionedTripleSet.create_from_dataset(dataset, "train", sharding)
+            >>> negatives = bess.PlaceholderNegativeSampler("t")
+            >>> sampler = bess.RigidShardedBatchSampler(triples, negatives, 8, 1, seed=0)
+            >>> handle = sampler.share()  # send this to the trainers
+            >>> next(handle.open().steps(shard=1))["head"].shape
+            torch.Size([1, 2, 4])
+        """
         return SharedSampler(self._stored, self.state_dict())
 
     def close(self) -> None:
-        """Stop the Ray Data workers of `iter_batches`, as dropping the sampler also does."""
+        """Stop the Ray Data workers of `iter_batches`, as dropping the sampler also does.
+
+        Example:
+            >>> from raysample import bess
+            >>> heads, tails = raysample.ring_graph(40).edge_index
+            >>> dataset = bess.KGDataset.from_triples(np.stack([heads, heads % 2, tails], 1))
+            >>> sharding = bess.Sharding.create(40, n_shard=2, seed=0)
+            >>> triples = bess.PartitionedTripleSet.create_from_dataset(dataset, "train", sharding)
+            >>> negatives = bess.PlaceholderNegativeSampler("t")
+            >>> sampler = bess.RigidShardedBatchSampler(triples, negatives, 8, 1, seed=0)
+            >>> step = next(sampler.iter_batches())
+            >>> sampler.close()
+        """
         self._ray_data.close()
 
     def set_epoch(self, epoch: int) -> None:
+        """Say which epoch the next pass is. A loaded state in that epoch keeps its position.
+
+        Args:
+            epoch: Its number, from 0.
+
+        Example:
+            >>> from raysample import bess
+            >>> heads, tails = raysample.ring_graph(40).edge_index
+            >>> dataset = bess.KGDataset.from_triples(np.stack([heads, heads % 2, tails], 1))
+            >>> sharding = bess.Sharding.create(40, n_shard=2, seed=0)
+            >>> triples = bess.PartitionedTripleSet.create_from_dataset(dataset, "train", sharding)
+            >>> negatives = bess.PlaceholderNegativeSampler("t")
+            >>> sampler = bess.RigidShardedBatchSampler(triples, negatives, 8, 1, seed=0)
+            >>> sampler.set_epoch(7)
+            >>> sampler.state_dict()["epoch"]
+            7
+        """
         self._bookmark.set_epoch(epoch)
         self._loader_epoch = None
 
     def state_dict(self) -> dict[str, Any]:
-        """Where the steps delivered so far end. It is the same for every shard."""
+        """Say where the sampler is, after the last step that it delivered.
+
+        Returns:
+            A few hundred bytes of plain values, the same for every shard.
+
+        Example:
+            >>> from raysample import bess
+            >>> heads, tails = raysample.ring_graph(40).edge_index
+            >>> dataset = bess.KGDataset.from_triples(np.stack([heads, heads % 2, tails], 1))
+            >>> sharding = bess.Sharding.create(40, n_shard=2, seed=0)
+            >>> triples = bess.PartitionedTripleSet.create_from_dataset(dataset, "train", sharding)
+            >>> negatives = bess.PlaceholderNegativeSampler("t")
+            >>> sampler = bess.RigidShardedBatchSampler(triples, negatives, 8, 1, seed=0)
+            >>> steps = list(sampler)
+            >>> sampler.state_dict()["epoch"]
+            1
+        """
         state = states.saved(self._bookmark.delivered, self.seed, self.identity)
         return state | {"shuffle": self._shuffled}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Make the next pass go on from `state`. One from another sampler is refused."""
+        """Make the next pass go on from a saved state.
+
+        Args:
+            state: From `state_dict` of a sampler with the same triples and arguments.
+
+        Example:
+            >>> from raysample import bess
+            >>> heads, tails = raysample.ring_graph(40).edge_index
+            >>> dataset = bess.KGDataset.from_triples(np.stack([heads, heads % 2, tails], 1))
+            >>> sharding = bess.Sharding.create(40, n_shard=2, seed=0)
+            >>> triples = bess.PartitionedTripleSet.create_from_dataset(dataset, "train", sharding)
+            >>> negatives = bess.PlaceholderNegativeSampler("t")
+            >>> sampler = bess.RigidShardedBatchSampler(triples, negatives, 8, 1, seed=0)
+            >>> step = next(iter(sampler))
+            >>> resumed = bess.RigidShardedBatchSampler(triples, negatives, 8, 1, seed=0)
+            >>> resumed.load_state_dict(sampler.state_dict())
+            >>> len(list(resumed)) == sampler.steps_per_epoch - 1
+            True
+        """
         if not isinstance(state, Mapping) or "shuffle" not in state:
             raise ValueError(f"'state' is not a BESS sampler's state_dict(): {state!r:.200}")
         place = {name: value for name, value in state.items() if name != "shuffle"}

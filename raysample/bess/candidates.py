@@ -11,11 +11,33 @@ from raysample.kernels.jit import Array
 
 
 class TripleBasedShardedNegativeSampler(ShardedNegativeSampler):
-    """Takes each triple's candidates, [n_triple, k], or one row that all triples share.
+    """Takes the candidates that you give, and groups them by shard.
 
     Each shard's group is padded to the longest, and `negative_mask` marks the real ones. Its axes
-    are (step, shard, B, source shard, n), or with `mask_on_gather` those of `negative`.
-    `return_sort_idx` adds `negative_sort_idx` (step, shard, triple, k), the grouping's permutation.
+    are (step, shard, B, source shard, n).
+
+    Args:
+        negative_heads: Integers [n_triple, k] in the triple set's order, or one row that all
+            triples share. None if no heads are replaced.
+        negative_tails: The same for the tails.
+        sharding: The entities' shards.
+        corruption_scheme: Whether to replace heads (`"h"`), tails (`"t"`) or half of each (`"ht"`).
+        seed: Without effect on the steps, since nothing is drawn.
+        mask_on_gather: Whether `negative_mask` has the axes of `negative` instead.
+        return_sort_idx: Whether to add `negative_sort_idx` (step, shard, triple, k), the grouping's
+            permutation.
+
+    Example:
+        >>> from raysample import bess
+        >>> heads, tails = raysample.ring_graph(40).edge_index
+        >>> dataset = bess.KGDataset.from_triples(np.stack([heads, heads % 2, tails], 1))
+        >>> sharding = bess.Sharding.create(40, n_shard=2, seed=0)
+        >>> triples = bess.PartitionedTripleSet.create_from_dataset(dataset, "train", sharding)
+        >>> shared = np.array([[3, 4, 5]])
+        >>> negatives = bess.TripleBasedShardedNegativeSampler(None, shared, sharding, "t", 0)
+        >>> sampler = bess.RigidShardedBatchSampler(triples, negatives, 8, 1, seed=0)
+        >>> next(iter(sampler))["negative_mask"][0, 0].sum()
+        tensor(3)
     """
 
     def __init__(

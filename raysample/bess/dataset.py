@@ -27,14 +27,36 @@ _NOT_FOR_TRIPLES = (  # options of `build_graph`
 
 @dataclass(eq=False)
 class KGDataset:
+    """A knowledge graph as numbered triples, in parts such as train, valid and test.
+
+    Args:
+        n_entity: The number of entities.
+        n_relation_type: The number of relations.
+        triples: By part, int32 [n, 3]: (head, relation, tail).
+        original_triple_ids: By part, int64 [n]: the triples' rows in their source.
+        entity_dict: The key of each entity id.
+        relation_dict: The key of each relation id.
+        type_offsets: The first id of each entity type.
+        neg_heads: By part, int32 [n or 1, k]: candidates for the heads.
+        neg_tails: The same for the tails.
+
+    Example:
+        >>> from raysample import bess
+        >>> heads, tails = raysample.ring_graph(40).edge_index
+        >>> triples = np.stack([heads, heads % 2, tails], 1)
+        >>> dataset = bess.KGDataset(40, 2, {"train": triples}, {"train": np.arange(40)})
+        >>> dataset.triples["train"][0].tolist()
+        [39, 1, 0]
+    """
+
     n_entity: int
     n_relation_type: int
-    triples: dict[str, Array]  # by part: int32 [n, 3], as (head, relation, tail)
-    original_triple_ids: dict[str, Array]  # by part: int64 [n], rows of the source
-    entity_dict: Sequence[Any] | None = None  # the key of each id
-    relation_dict: Sequence[Any] | None = None
-    type_offsets: dict[str, int] | None = None  # the first id of each entity type
-    neg_heads: dict[str, Array] | None = None  # by part: int32 [n or 1, k], candidates
+    triples: dict[str, Array]
+    original_triple_ids: dict[str, Array]
+    entity_dict: Sequence[str | int] | None = None
+    relation_dict: Sequence[str | int] | None = None
+    type_offsets: dict[str, int] | None = None
+    neg_heads: dict[str, Array] | None = None
     neg_tails: dict[str, Array] | None = None
 
     def __post_init__(self) -> None:
@@ -81,11 +103,30 @@ class KGDataset:
         data: Array,
         split: tuple[float, float, float] = (0.7, 0.15, 0.15),
         seed: int = 1234,
-        entity_dict: Sequence[Any] | None = None,
-        relation_dict: Sequence[Any] | None = None,
+        entity_dict: Sequence[str | int] | None = None,
+        relation_dict: Sequence[str | int] | None = None,
         type_offsets: dict[str, int] | None = None,
     ) -> "KGDataset":
-        """Split numbered triples [n, 3] at random into "train", "valid" and "test"."""
+        """Split numbered triples at random.
+
+        Args:
+            data: Integers [n, 3]: (head, relation, tail).
+            split: The three parts' shares, which add up to 1.
+            seed: Decides the split.
+            entity_dict: The key of each entity id.
+            relation_dict: The key of each relation id.
+            type_offsets: The first id of each entity type.
+
+        Returns:
+            A data set with the parts "train", "valid" and "test".
+
+        Example:
+            >>> from raysample import bess
+            >>> heads, tails = raysample.ring_graph(40).edge_index
+            >>> dataset = bess.KGDataset.from_triples(np.stack([heads, heads % 2, tails], 1))
+            >>> {part: len(triples) for part, triples in dataset.triples.items()}
+            {'train': 28, 'valid': 6, 'test': 6}
+        """
         data = checks.ids("data", data, checks.MOST_IDS, (None, 3))
         if not len(data):
             raise ValueError("'data' holds no triples")
@@ -106,9 +147,21 @@ class KGDataset:
 
     @classmethod
     def from_graph(cls, graph: "Graph") -> "KGDataset":
-        """The edges of a homogeneous graph, whose `edge_type` attribute gives the relations.
+        """Take a graph's edges as triples.
 
-        `train_mask`, `val_mask` and `test_mask` give the parts; without them all is "train".
+        Args:
+            graph: A homogeneous graph, whose `edge_type` attribute gives the relations.
+
+        Returns:
+            A data set with the parts that `train_mask`, `val_mask` and `test_mask` give. Without
+            them, all is "train".
+
+        Example:
+            >>> raysample.write_graph(raysample.ring_graph(), "ring")
+            >>> raysample.add_column("ring", "edge_type", torch.arange(6) % 2)
+            >>> dataset = raysample.bess.KGDataset.from_graph(raysample.open_graph("ring"))
+            >>> dataset.triples["train"][:2].tolist()
+            [[5, 0, 0], [0, 1, 1]]
         """
         if not hasattr(graph, "to_pyg"):
             raise TypeError(f"'graph' must be a raysample Graph, not {type(graph).__name__}")
@@ -148,7 +201,24 @@ class KGDataset:
         test: PathLike | None = None,
         **options: Any,
     ) -> "KGDataset":
-        """Files of (head, relation, tail) keys. `options` are `build_graph`'s for text."""
+        """Read files of (head, relation, tail) keys.
+
+        Args:
+            train: The file for the part "train".
+            valid: The file for "valid".
+            test: The file for "test".
+            **options: Those of `build_graph` for text, such as `delimiter`.
+
+        Returns:
+            A data set whose `entity_dict` and `relation_dict` hold the keys.
+
+        Example:
+            >>> with open("train.txt", "w") as file:
+            ...     for head, tail in raysample.ring_graph(3).edge_index.T.tolist():
+            ...         print(f"n{head} precedes n{tail}", file=file)
+            >>> raysample.bess.KGDataset.from_files("train.txt").entity_dict
+            ['n0', 'n1', 'n2']
+        """
         from raysample.ingest.spec import SplitFiles
 
         given = {"train": train, "val": valid, "test": test}
@@ -157,7 +227,22 @@ class KGDataset:
 
     @classmethod
     def from_folder(cls, folder: PathLike, **options: Any) -> "KGDataset":
-        """`from_files` for the train, valid and test files in a folder."""
+        """Read the train, valid and test files in a folder, as `from_files` does.
+
+        Args:
+            folder: A path or URI.
+            **options: Those of `build_graph` for text, such as `delimiter`.
+
+        Returns:
+            A data set whose `entity_dict` and `relation_dict` hold the keys.
+
+        Example:
+            >>> with open("train.txt", "w") as file:
+            ...     for head, tail in raysample.ring_graph(3).edge_index.T.tolist():
+            ...         print(f"n{head} precedes n{tail}", file=file)
+            >>> raysample.bess.KGDataset.from_folder(".").relation_dict
+            ['precedes']
+        """
         return cls._built({"triples": folder} | options)
 
     @classmethod

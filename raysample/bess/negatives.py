@@ -15,8 +15,22 @@ from raysample.store.checks import checked_count, one_of
 class ShardedNegativeSampler(FixedOptions, ABC):
     """Gives the entities that replace the heads (`"h"`) or tails (`"t"`) of a step's triples.
 
-    `"ht"` replaces heads in the first half of each partition's slots, and tails in the second.
-    For each step, a batch sampler calls a shallow copy whose `rng` belongs to that step.
+    `"ht"` replaces heads in the first half of each partition's slots, and tails in the second. For
+    each step, a batch sampler calls a shallow copy whose `rng` belongs to that step.
+
+    Example:
+        >>> from raysample import bess
+        >>> heads, tails = raysample.ring_graph(40).edge_index
+        >>> dataset = bess.KGDataset.from_triples(np.stack([heads, heads % 2, tails], 1))
+        >>> sharding = bess.Sharding.create(40, n_shard=2, seed=0)
+        >>> triples = bess.PartitionedTripleSet.create_from_dataset(dataset, "train", sharding)
+        >>> class FirstOfEachShard(bess.ShardedNegativeSampler):
+        ...     corruption_scheme = "t"
+        ...     def __call__(self, sample_idx):
+        ...         return {"negative_entities": np.zeros((len(sample_idx), 2, 2, 1, 1))}
+        >>> sampler = bess.RigidShardedBatchSampler(triples, FirstOfEachShard(), 8, 1, seed=0)
+        >>> next(iter(sampler))["negative"].flatten().tolist()
+        [0, 0, 0, 0]
     """
 
     corruption_scheme: str
@@ -27,10 +41,22 @@ class ShardedNegativeSampler(FixedOptions, ABC):
 
     @abstractmethod
     def __call__(self, sample_idx: Array) -> dict[str, Array]:
-        """Arrays for the triples at `sample_idx`, int64 [step, shard, (tail shard,) slot].
+        """Give the negatives for one step.
 
-        `negative_entities` is [step, source shard, destination shard, B, n_negative], with ids
-        local to the source shard. Other entries join the batch under their own names.
+        Args:
+            sample_idx: int64 [step, shard, (tail shard,) slot]: the rows of its triples.
+
+        Returns:
+            Arrays by name. `negative_entities` is [step, source shard, destination shard, B,
+            n_negative], with ids local to the source shard. Other entries join the batch under
+            their own names.
+
+        Example:
+            >>> from raysample import bess
+            >>> sharding = bess.Sharding.create(40, n_shard=2, seed=0)
+            >>> negatives = bess.RandomShardedNegativeSampler(5, sharding, 0, "t", False)
+            >>> negatives(np.zeros((1, 2, 2, 4), int))["negative_entities"].shape
+            (1, 2, 2, 8, 5)
         """
 
     def check_triples(self, sharding: Sharding, n_triple: int) -> None:
@@ -54,7 +80,23 @@ class ShardedNegativeSampler(FixedOptions, ABC):
 
 
 class PlaceholderNegativeSampler(ShardedNegativeSampler):
-    """No negatives, for a model that scores against all entities."""
+    """No negatives, for a model that scores against all entities.
+
+    Args:
+        corruption_scheme: Whether to replace heads (`"h"`), tails (`"t"`) or half of each (`"ht"`).
+        seed: Without effect on the steps, since nothing is drawn.
+
+    Example:
+        >>> from raysample import bess
+        >>> heads, tails = raysample.ring_graph(40).edge_index
+        >>> dataset = bess.KGDataset.from_triples(np.stack([heads, heads % 2, tails], 1))
+        >>> sharding = bess.Sharding.create(40, n_shard=2, seed=0)
+        >>> triples = bess.PartitionedTripleSet.create_from_dataset(dataset, "train", sharding)
+        >>> negatives = bess.PlaceholderNegativeSampler("t")
+        >>> sampler = bess.RigidShardedBatchSampler(triples, negatives, 8, 1, seed=0)
+        >>> sorted(next(iter(sampler)))
+        ['head', 'relation', 'tail', 'triple_mask']
+    """
 
     flat_negative_format = True
 
@@ -66,7 +108,27 @@ class PlaceholderNegativeSampler(ShardedNegativeSampler):
 
 
 class RandomShardedNegativeSampler(ShardedNegativeSampler):
-    """Draws `n_negative` entities from each shard, uniformly, for each triple or each shard."""
+    """Draws uniformly among each shard's entities. It does not check for true triples.
+
+    Args:
+        n_negative: How many to draw from each shard, for each triple.
+        sharding: The entities' shards.
+        seed: Decides the draws, together with the batch sampler's.
+        corruption_scheme: Whether to replace heads (`"h"`), tails (`"t"`) or half of each (`"ht"`).
+        local_sampling: Whether negatives are scored on the shard that holds them.
+        flat_negative_format: Whether a shard's triples share their negatives.
+
+    Example:
+        >>> from raysample import bess
+        >>> heads, tails = raysample.ring_graph(40).edge_index
+        >>> dataset = bess.KGDataset.from_triples(np.stack([heads, heads % 2, tails], 1))
+        >>> sharding = bess.Sharding.create(40, n_shard=2, seed=0)
+        >>> triples = bess.PartitionedTripleSet.create_from_dataset(dataset, "train", sharding)
+        >>> negatives = bess.RandomShardedNegativeSampler(5, sharding, 0, "t", False)
+        >>> sampler = bess.RigidShardedBatchSampler(triples, negatives, 8, 1, seed=0)
+        >>> next(iter(sampler))["negative"].shape  # batch, shard, destination, triple, negative
+        torch.Size([1, 2, 2, 8, 5])
+    """
 
     def __init__(
         self,
@@ -102,8 +164,29 @@ class RandomShardedNegativeSampler(ShardedNegativeSampler):
 class TypeBasedShardedNegativeSampler(RandomShardedNegativeSampler):
     """Draws among each shard's entities of the type of the entity that is replaced.
 
-    `triple_types` is `PartitionedTripleSet.types`. The triple is the destination shard's, or with
-    `local_sampling` the source shard's.
+    The triple is the destination shard's, or with `local_sampling` the source shard's.
+
+    Args:
+        triple_types: The `types` of the `PartitionedTripleSet`.
+        n_negative: How many to draw from each shard, for each triple.
+        sharding: The entities' shards, made with `type_offsets`.
+        corruption_scheme: Whether to replace heads (`"h"`), tails (`"t"`) or half of each (`"ht"`).
+        local_sampling: Whether negatives are scored on the shard that holds them.
+        seed: Decides the draws, together with the batch sampler's.
+
+    Example:
+        >>> from raysample import bess
+        >>> heads, tails = raysample.ring_graph(40).edge_index
+        >>> numbered, types = np.stack([heads, heads % 2, tails], 1), {"user": 0, "item": 20}
+        >>> dataset = bess.KGDataset.from_triples(numbered, type_offsets=types)
+        >>> sharding = bess.Sharding.create(40, n_shard=2, seed=0, type_offsets=types)
+        >>> triples = bess.PartitionedTripleSet.create_from_dataset(dataset, "train", sharding)
+        >>> negatives = bess.TypeBasedShardedNegativeSampler(
+        ...     triples.types, 5, sharding, "t", local_sampling=False, seed=0
+        ... )
+        >>> sampler = bess.RigidShardedBatchSampler(triples, negatives, 8, 1, seed=0)
+        >>> next(iter(sampler))["negative"].shape
+        torch.Size([1, 2, 2, 8, 5])
     """
 
     def __init__(

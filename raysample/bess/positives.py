@@ -14,7 +14,19 @@ from raysample.pipeline.schedule import Schedule
 class RigidShardedBatchSampler(ShardedBatchSampler):
     """Takes the same positions from every partition, so that an epoch has each triple once.
 
-    Shorter partitions start over, and `triple_mask` is false for those repeats.
+    Shorter partitions start over, and `triple_mask` is false for those repeats. `__init__` lists
+    the arguments.
+
+    Example:
+        >>> from raysample import bess
+        >>> heads, tails = raysample.ring_graph(40).edge_index
+        >>> dataset = bess.KGDataset.from_triples(np.stack([heads, heads % 2, tails], 1))
+        >>> sharding = bess.Sharding.create(40, n_shard=2, seed=0)
+        >>> triples = bess.PartitionedTripleSet.create_from_dataset(dataset, "train", sharding)
+        >>> negatives = bess.PlaceholderNegativeSampler("t")
+        >>> sampler = bess.RigidShardedBatchSampler(triples, negatives, 8, 1, seed=0)
+        >>> sum(int(step["triple_mask"].sum()) for step in sampler)
+        28
     """
 
     def sample_triples(self, idx: Array) -> Step:
@@ -37,6 +49,18 @@ class RandomShardedBatchSampler(ShardedBatchSampler):
     """Draws from every partition with replacement. An index is the number of a step.
 
     Steps have a `triple_mask` only if a partition is empty; it is false for that one's slots.
+    `__init__` lists the arguments.
+
+    Example:
+        >>> from raysample import bess
+        >>> heads, tails = raysample.ring_graph(40).edge_index
+        >>> dataset = bess.KGDataset.from_triples(np.stack([heads, heads % 2, tails], 1))
+        >>> sharding = bess.Sharding.create(40, n_shard=2, seed=0)
+        >>> triples = bess.PartitionedTripleSet.create_from_dataset(dataset, "train", sharding)
+        >>> negatives = bess.PlaceholderNegativeSampler("t")
+        >>> sampler = bess.RandomShardedBatchSampler(triples, negatives, 8, 1, seed=0)
+        >>> next(iter(sampler))["head"].shape  # batch, head shard, tail shard, slot
+        torch.Size([1, 2, 2, 4])
     """
 
     def __len__(self) -> int:

@@ -42,14 +42,7 @@ def copied(array: Array) -> Array:
 
 
 class StepMaker(FixedOptions, ABC):
-    """Makes steps of `batches_per_step` batches, each with `shard_bs` triples on every shard.
-
-    `shard_bs` is rounded as in bess-kge; `effective_shard_bs` is the result.
-    `hrt_freq_weighting` adds `triple_weight`, which falls with how often a triple's (head,
-    relation) and (relation, tail) occur; `weight_smoothing` is added to that count.
-    `duplicate_batch` makes the halves of each partition's slots equal, to rank both ends with
-    `"ht"`. `return_triple_idx` adds `triple_idx`, the rows of `partitioned_triple_set.triples`.
-    """
+    """Makes steps of `batches_per_step` batches, each with `shard_bs` triples on every shard."""
 
     def __init__(
         self,
@@ -63,6 +56,23 @@ class StepMaker(FixedOptions, ABC):
         duplicate_batch: bool = False,
         return_triple_idx: bool = False,
     ) -> None:
+        """Check the options, which cannot be changed afterwards.
+
+        Args:
+            partitioned_triple_set: The triples.
+            negative_sampler: Gives their negatives.
+            shard_bs: The triples on each shard in a batch. It is rounded as in bess-kge, to fill
+                the partitions evenly; `effective_shard_bs` is the result.
+            batches_per_step: The batches in a step.
+            seed: Makes all epochs reproducible.
+            hrt_freq_weighting: Whether to add `triple_weight`, which falls with how often a
+                triple's (head, relation) and (relation, tail) occur.
+            weight_smoothing: Is added to that count.
+            duplicate_batch: Whether the halves of each partition's slots are equal, to rank both
+                ends with `"ht"`.
+            return_triple_idx: Whether to add `triple_idx`, the rows of
+                `partitioned_triple_set.triples`.
+        """
         sharding = self._take_triples(partitioned_triple_set)
         if not callable(negative_sampler) or not hasattr(negative_sampler, "corruption_scheme"):
             raise TypeError(
@@ -153,13 +163,49 @@ class StepMaker(FixedOptions, ABC):
 
     @abstractmethod
     def sample_triples(self, idx: Array) -> Step:
-        """`sample_idx`, rows of `self.triples` as [step, shard, (tail shard,) slot], for an index.
+        """Choose a step's triples. `self` is a shallow copy, whose `rng` belongs to this step.
 
-        Other entries join the batch. `self.rng` belongs to this step; `self` is a shallow copy.
+        Args:
+            idx: The step's index, from `get_dataloader_sampler`.
+
+        Returns:
+            Arrays by name. `sample_idx` holds rows of `self.triples`, as [step, shard, (tail
+            shard,) slot]. Other entries join the batch.
+
+        Example:
+            >>> from raysample import bess
+            >>> heads, tails = raysample.ring_graph(40).edge_index
+            >>> dataset = bess.KGDataset.from_triples(np.stack([heads, heads % 2, tails], 1))
+            >>> sharding = bess.Sharding.create(40, n_shard=2, seed=0)
+            >>> triples = bess.PartitionedTripleSet.create_from_dataset(dataset, "train", sharding)
+            >>> negatives = bess.PlaceholderNegativeSampler("t")
+            >>> sampler = bess.RigidShardedBatchSampler(triples, negatives, 8, 1, seed=0)
+            >>> sampler.sample_triples(np.arange(4))["sample_idx"].shape
+            (1, 2, 2, 4)
         """
 
     def sample(self, idx: Sequence[int] | Array, epoch: int, shard: Shard = None) -> Step:
-        """The step for an index; with `shard`, each array's `[:, shard]`."""
+        """Make one step of any epoch, without moving the sampler.
+
+        Args:
+            idx: The step's index, from `get_dataloader_sampler`.
+            epoch: The epoch's number, from 0.
+            shard: A number or a slice, to keep only `[:, shard]` of each array.
+
+        Returns:
+            The step's NumPy arrays, by name.
+
+        Example:
+            >>> from raysample import bess
+            >>> heads, tails = raysample.ring_graph(40).edge_index
+            >>> dataset = bess.KGDataset.from_triples(np.stack([heads, heads % 2, tails], 1))
+            >>> sharding = bess.Sharding.create(40, n_shard=2, seed=0)
+            >>> triples = bess.PartitionedTripleSet.create_from_dataset(dataset, "train", sharding)
+            >>> negatives = bess.PlaceholderNegativeSampler("t")
+            >>> sampler = bess.RigidShardedBatchSampler(triples, negatives, 8, 1, seed=0)
+            >>> sampler.sample([0, 1, 2, 3], epoch=5)["head"].shape
+            (1, 2, 2, 4)
+        """
         idx = checks.ids("idx", idx, 2**63, (None,)).astype(np.int64)
         name = (self.seed, int(epoch), xxhash.xxh3_64_intdigest(idx.data))
         own, negatives = copy.copy(self), copy.copy(self.negative_sampler)

@@ -18,19 +18,44 @@ DECIDING_ENDS = {"h_shard": (HEAD,), "t_shard": (TAIL,), "ht_shardpair": (HEAD, 
 
 @dataclass(frozen=True, eq=False)
 class PartitionedTripleSet:
-    """Triples by head shard, tail shard or both. The ends that decide this have local ids."""
+    """Triples by head shard, tail shard or both. The ends that decide this have local ids.
+
+    `create_from_dataset` and `create_from_queries` make one.
+
+    Args:
+        sharding: The entities' shards.
+        inverse_triples: Whether each triple's inverse is among them.
+        partition_mode: `"h_shard"`, `"t_shard"` or `"ht_shardpair"`.
+        dummy: The end that queries lack: `"head"`, `"tail"` or `"none"`.
+        triples: int32 [n, 3]; int64 for queries.
+        triple_counts: int64 [n_shard], or [n_shard, n_shard] by (head shard, tail shard).
+        triple_offsets: int64, like `triple_counts`: where each partition starts.
+        triple_sort_idx: int64 [n]: each triple's row before ordering.
+        types: int32 [n, 2]: the types of head and tail.
+        neg_heads: int32 [n or 1, k]: candidates for the heads, as global ids.
+        neg_tails: The same for the tails.
+
+    Example:
+        >>> from raysample import bess
+        >>> heads, tails = raysample.ring_graph(40).edge_index
+        >>> dataset = bess.KGDataset.from_triples(np.stack([heads, heads % 2, tails], 1))
+        >>> sharding = bess.Sharding.create(40, n_shard=2, seed=0)
+        >>> triples = bess.PartitionedTripleSet.create_from_dataset(dataset, "train", sharding)
+        >>> triples.triple_counts.shape, int(triples.triple_counts.sum())
+        ((2, 2), 28)
+    """
 
     sharding: Sharding
     inverse_triples: bool
-    partition_mode: str  # "h_shard", "t_shard" or "ht_shardpair"
-    dummy: str  # the end that queries lack: "head", "tail" or "none"
-    triples: Array  # int32 [n, 3]; int64 for queries
-    triple_counts: Array  # int64 [n_shard], or [n_shard, n_shard] by (head shard, tail shard)
-    triple_offsets: Array  # int64, like `triple_counts`
-    triple_sort_idx: Array  # int64 [n]: each triple's row before ordering
-    types: Array | None  # int32 [n, 2]: of head and tail
-    neg_heads: Array | None  # int32 [n or 1, k], global ids
-    neg_tails: Array | None  # int32 [n or 1, k], global ids
+    partition_mode: str
+    dummy: str
+    triples: Array
+    triple_counts: Array
+    triple_offsets: Array
+    triple_sort_idx: Array
+    types: Array | None
+    neg_heads: Array | None
+    neg_tails: Array | None
 
     @classmethod
     def create_from_dataset(
@@ -41,7 +66,29 @@ class PartitionedTripleSet:
         partition_mode: str = "ht_shardpair",
         add_inverse_triples: bool = False,
     ) -> "PartitionedTripleSet":
-        """One part of a data set. An inverse triple is (tail, relation + n_relation_type, head)."""
+        """Order one part of a data set by shard.
+
+        Args:
+            dataset: The knowledge graph.
+            part: Its part, such as `"train"`.
+            sharding: The entities' shards.
+            partition_mode: By `"h_shard"`, `"t_shard"` or both, `"ht_shardpair"`.
+            add_inverse_triples: Whether to add (tail, relation + n_relation_type, head) for each
+                triple.
+
+        Returns:
+            The triples, for a batch sampler.
+
+        Example:
+            >>> from raysample import bess
+            >>> heads, tails = raysample.ring_graph(40).edge_index
+            >>> dataset = bess.KGDataset.from_triples(np.stack([heads, heads % 2, tails], 1))
+            >>> sharding = bess.Sharding.create(40, n_shard=2, seed=0)
+            >>> bess.PartitionedTripleSet.create_from_dataset(
+            ...     dataset, "train", sharding, add_inverse_triples=True
+            ... ).triples.shape
+            (56, 3)
+        """
         triples = dataset.triples[one_of("part", part, dataset.triples)]
         heads, tails = ((own or {}).get(part) for own in (dataset.neg_heads, dataset.neg_tails))
         if add_inverse_triples:
@@ -64,9 +111,30 @@ class PartitionedTripleSet:
         negative: Array | None = None,
         negative_type: str | None = None,
     ) -> "PartitionedTripleSet":
-        """(head, relation) pairs for `query_mode="hr"`, or (relation, tail) pairs for `"rt"`.
+        """Order queries for inference by the shard of the end that they have.
 
-        The candidates are `negative` or the entities of `negative_type`; by default all entities.
+        Args:
+            dataset: The knowledge graph.
+            sharding: The entities' shards.
+            queries: Integers [n, 2].
+            query_mode: `"hr"` for (head, relation) pairs, or `"rt"` for (relation, tail) pairs.
+            ground_truth: Integers [n]: the answers. Without them, steps leave out the missing end.
+            negative: Integers [n or 1, k]: the candidates. By default, all entities.
+            negative_type: An entity type, whose entities are the candidates.
+
+        Returns:
+            The queries as triples, for a batch sampler.
+
+        Example:
+            >>> from raysample import bess
+            >>> heads, tails = raysample.ring_graph(40).edge_index
+            >>> dataset = bess.KGDataset.from_triples(np.stack([heads, heads % 2, tails], 1))
+            >>> sharding = bess.Sharding.create(40, n_shard=2, seed=0)
+            >>> queries = np.array([[3, 1], [8, 0]])
+            >>> bess.PartitionedTripleSet.create_from_queries(
+            ...     dataset, sharding, queries, "hr"
+            ... ).dummy
+            'tail'
         """
         asks_tail = one_of("query_mode", query_mode, ("hr", "rt")) == "hr"
         if negative is not None and negative_type is not None:

@@ -1,6 +1,6 @@
 """Adding an attribute to a store."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from numbers import Number
 from typing import Any
 
@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from pyarrow import fs
 
 from raysample.batch.payload import Foreign
-from raysample.graph.graph import Graph
+from raysample.graph.graph import ColumnName, Graph
 from raysample.graph.stores import open_graph
 from raysample.graph.write import as_stored, shares_of, with_tables
 from raysample.kernels.jit import Array
@@ -24,20 +24,31 @@ from raysample.store.writer import drafting
 
 def add_column(
     path: PathLike,
-    name: Any,
-    values: Any,
+    name: ColumnName,
+    values: torch.Tensor | Collection[Any],
     *,
     overwrite: bool = False,
     filesystem: fs.FileSystem | None = None,
 ) -> None:
-    """Add a node or edge attribute to a store, with a row for each id, without rebuilding it.
+    """Add a node or edge attribute to a store, without rebuilding it.
 
-    The number of rows tells the type; where it does not, pass (type, name), or in a homogeneous
-    graph put `edge` in an edge attribute's name. Readers that are running keep what they opened.
+    Graphs that are open do not see it.
 
-    For nodes, a dict goes by key, and so does a pandas object whose index has a name, is not
-    integers, or holds the store's keys. An unnamed index that is 0 to N-1 in another order is
-    refused, since it may be ids or a leftover from sorting.
+    Args:
+        path: The store's folder, or a URI such as `s3://bucket/key`.
+        name: The attribute's name. The number of rows tells the type; where it does not, pass
+            (type, name), or in a homogeneous graph put `edge` in an edge attribute's name.
+        values: A row for each id. For nodes, a dict goes by key, and so does a pandas object whose
+            index has a name, is not integers, or holds the store's keys. An unnamed index that is 0
+            to N-1 in another order is refused, since it may be ids or a leftover from sorting.
+        overwrite: Whether to replace an attribute of that name.
+        filesystem: The `pyarrow.fs` file system that `path` is on.
+
+    Example:
+        >>> raysample.write_graph(raysample.ring_graph(), "ring")
+        >>> raysample.add_column("ring", "y", torch.arange(6) % 2)
+        >>> raysample.open_graph("ring").column("y")
+        tensor([0, 1, 0, 1, 0, 1])
     """
     store = Location.of(path, filesystem)
     key, name = name if isinstance(name, tuple) else (None, name)

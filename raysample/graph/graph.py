@@ -1,8 +1,8 @@
 """The public `Graph`."""
 
 import copy
-from collections.abc import Mapping
-from typing import Any, Self
+from collections.abc import Mapping, Sequence
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -25,11 +25,27 @@ from raysample.sampling.augmentation import Augmentation
 from raysample.sampling.keys import find_keys
 from raysample.sampling.partitions import LocalPartitions, Partitions, read_rows
 from raysample.store.checks import checked_ids
-from raysample.store.schema import ARROW, EdgeType, NodeType, Schema
+from raysample.store.schema import ARROW, EdgeType, EdgeTypeKey, NodeType, Schema
+
+Ids: TypeAlias = Tensor | Array | Sequence[int]
+EdgeChoice: TypeAlias = Ids | str | tuple[object, object] | slice  # a mask, its name, a time range
+ColumnName: TypeAlias = str | tuple[EdgeTypeKey, str]  # alone, or after its node or edge type
 
 
 class Graph:
-    """A partitioned graph. `open_graph` and `serve_graph` make one; loaders take one."""
+    """A partitioned graph. `open_graph` and `serve_graph` make one; loaders take one.
+
+    It can be pickled, and is a context manager.
+
+    Args:
+        partitions: Where its edges and attributes are: in this process, or behind actors.
+
+    Example:
+        >>> raysample.write_graph(raysample.ring_graph(), "ring")
+        >>> with raysample.open_graph("ring") as graph:
+        ...     print(graph)
+        Graph(num_nodes=6, num_edges=6, num_partitions=1)
+    """
 
     def __init__(self, partitions: Partitions) -> None:
         self.partitions, self.augmentation = partitions, Augmentation()
@@ -46,15 +62,17 @@ class Graph:
 
     @property
     def num_partitions(self) -> int:
+        """How many partitions the store has."""
         return self.partitions.parts
 
     @property
     def num_nodes_dict(self) -> dict[str, int]:
+        """The number of nodes of each type."""
         return {node_type.key: node_type.count for node_type in self.schema.node_types}
 
     @property
     def num_edges_dict(self) -> dict[tuple[str, str, str], int]:
-        """Of a view: the edges that it shows, which takes a pass over them."""
+        """The number of edges of each type. A view counts those that it shows, in a pass."""
         return {
             t.key: splits.count_edges(self.partitions, t) if self.is_view else t.count
             for t in self.schema.edge_types
@@ -62,14 +80,17 @@ class Graph:
 
     @property
     def num_nodes(self) -> int:
+        """The number of nodes, over all types."""
         return sum(self.num_nodes_dict.values())
 
     @property
     def num_edges(self) -> int:
+        """The number of edges, over all types. A view counts those that it shows."""
         return sum(self.num_edges_dict.values())
 
     @property
     def is_view(self) -> bool:
+        """Whether it comes from `view`, or from a `MultiViewLoader`'s augmentation."""
         return bool(self._splits or self.augmentation.steps)
 
     @property
@@ -77,11 +98,22 @@ class Graph:
         """Tells graphs apart by their edges, times, weights and views, not by their partitions."""
         return digest(self.schema.fingerprint, self._splits, self.augmentation)
 
-    def view(self, edges: Any) -> Self:
-        """The same graph with only some edges, and without the reverses of the others. No copy.
+    def view(self, edges: EdgeChoice | Mapping[EdgeTypeKey, EdgeChoice]) -> Self:
+        """Show only some edges, and hide the reverses of the others too. Nothing is copied.
 
-        `edges` is a mask, its name, or a time range (start, stop). With types, a name or a range
-        applies to each type that has it, and a dict gives one of the three by edge type.
+        Args:
+            edges: A mask, its name, or a time range (start, stop). With types, a name or a range
+                applies to each type that has it, and a dict gives one of the three by edge type.
+
+        Returns:
+            A graph with the same nodes, ids and attributes.
+
+        Example:
+            >>> raysample.write_graph(raysample.ring_graph(), "ring")
+            >>> graph = raysample.open_graph("ring")
+            >>> graph.view(torch.arange(6) < 2).edge_index()
+            tensor([[5, 0],
+                    [0, 1]])
         """
         schema = self.schema
         if isinstance(edges, Mapping):
@@ -160,8 +192,22 @@ class Graph:
         attributes = Attributes(self.partitions, self.schema.tables, self.augmentation)
         return Payload(self.schema, attributes, self._template)
 
-    def column(self, name: Any, ids: Any = None) -> Any:
-        """Rows `ids` of an attribute, or all. Where types share a name, pass (type, name)."""
+    def column(self, name: ColumnName, ids: Ids | None = None) -> Tensor | Any:
+        """Read a node or edge attribute.
+
+        Args:
+            name: The attribute's name or, where types share it, (type, name).
+            ids: The rows to read, as ids or a mask. By default, all.
+
+        Returns:
+            A tensor, or a list for Python values such as text.
+
+        Example:
+            >>> raysample.write_graph(raysample.ring_graph(), "ring")
+            >>> graph = raysample.open_graph("ring")
+            >>> graph.column("x", [4, 2]).tolist()
+            [[4.0], [2.0]]
+        """
         key, name = name if isinstance(name, tuple) else (None, name)
         payload = self.payload()
         tables = self.schema.tables if key is None else [self.schema.table(key)]
@@ -180,8 +226,7 @@ class Graph:
     @property
     def x(self) -> Tensor:
         """All nodes' features, which a PyG model's `inference(loader)` asks for by this name."""
-        features: Tensor = self.column("x")
-        return features
+        return self.column("x")
 
     def rows(self, table: NodeType | EdgeType, name: str, ids: Array | None = None) -> Any:
         """`column` for a known attribute and checked ids."""
@@ -194,13 +239,42 @@ class Graph:
         column = next(t.columns[name] for t in payload.attributes.tables if t.id == table.id)
         return values.tolist() if column.dtype == ARROW else as_tensor(values, column)
 
-    def edge_index(self, edge_type: Any = None) -> Tensor:
-        """One type's sources and destinations, in the order of the edges' ids."""
+    def edge_index(self, edge_type: EdgeTypeKey | None = None) -> Tensor:
+        """Read all edges of one type.
+
+        Args:
+            edge_type: Their type. It can be left out if there is only one.
+
+        Returns:
+            int64 [2, edges]: the sources and destinations, in the order of the edges' ids.
+
+        Example:
+            >>> raysample.write_graph(raysample.ring_graph(), "ring")
+            >>> graph = raysample.open_graph("ring")
+            >>> graph.edge_index()
+            tensor([[5, 0, 1, 2, 3, 4],
+                    [0, 1, 2, 3, 4, 5]])
+        """
         _, src, dst = splits.list_edges(self.partitions, self.schema.edge_type(edge_type), None)
         return torch.from_numpy(np.stack([src, dst], dtype=np.int64))
 
-    def node_keys(self, ids: Any, node_type: str | None = None) -> list[Any]:
-        """The keys that these nodes had in the files from which the graph was built."""
+    def node_keys(self, ids: Ids, node_type: str | None = None) -> list[str | int]:
+        """Tell what nodes were called in the files from which the graph was built.
+
+        Args:
+            ids: The nodes' ids.
+            node_type: Their type. It can be left out if there is only one.
+
+        Returns:
+            A key for each id. In a store without keys, that is the id.
+
+        Example:
+            >>> import pyarrow as pa
+            >>> edges = pa.table({"src": ["ann", "bo", "cy"], "dst": ["bo", "cy", "ann"]})
+            >>> summary = raysample.build_graph("ring", edges)
+            >>> raysample.open_graph("ring").node_keys([2, 0])
+            ['cy', 'ann']
+        """
         table = self.schema.node_type(node_type)
         ids = _ids(as_numbers(ids), table)
         if table.key_column is None:
@@ -208,8 +282,28 @@ class Graph:
         keys = read_rows(self.partitions, f"{table.id}/keys", ids, table.key_column)
         return list(keys if table.key_column.dtype == ARROW else keys.tolist())
 
-    def node_ids(self, keys: Any, node_type: str | None = None) -> Tensor:
-        """The inverse of `node_keys`. An unknown key is a `KeyError`."""
+    def node_ids(
+        self, keys: Ids | Sequence[str] | str | int, node_type: str | None = None
+    ) -> Tensor:
+        """Find nodes by what they were called in the files from which the graph was built.
+
+        Args:
+            keys: The nodes' keys, or one key.
+            node_type: Their type. It can be left out if there is only one.
+
+        Returns:
+            int64 [keys]: their ids.
+
+        Raises:
+            KeyError: No node has one of the keys.
+
+        Example:
+            >>> import pyarrow as pa
+            >>> edges = pa.table({"src": ["ann", "bo", "cy"], "dst": ["bo", "cy", "ann"]})
+            >>> summary = raysample.build_graph("ring", edges)
+            >>> raysample.open_graph("ring").node_ids(["cy", "ann"])
+            tensor([2, 0])
+        """
         table = self.schema.node_type(node_type)
         wanted = pa.array(
             as_numbers(keys).reshape(-1) if isinstance(keys, Tensor | str | int) else keys
@@ -229,8 +323,18 @@ class Graph:
             )
         return torch.from_numpy(ids)
 
-    def to_pyg(self) -> Any:
-        """The whole graph in memory. A view's edges keep their ids in `e_id`."""
+    def to_pyg(self) -> Data | HeteroData:
+        """Read the whole graph into memory.
+
+        Returns:
+            A `Data` or, with types, a `HeteroData`. A view's edges keep their ids in `e_id`.
+
+        Example:
+            >>> raysample.write_graph(raysample.ring_graph(), "ring")
+            >>> graph = raysample.open_graph("ring")
+            >>> graph.to_pyg()
+            Data(x=[6, 1], edge_index=[2, 6])
+        """
         payload = self.payload()
         data = copy.copy(payload.template)
         for table in self.schema.tables:
@@ -247,7 +351,13 @@ class Graph:
         return data
 
     def close(self) -> None:
-        """Release the memory maps, and stop the actors if this object started them."""
+        """Release the memory maps, and stop the actors if this object started them.
+
+        Example:
+            >>> raysample.write_graph(raysample.ring_graph(), "ring")
+            >>> graph = raysample.open_graph("ring")
+            >>> graph.close()
+        """
         self.resident.clear()
         self.partitions.close()
 

@@ -12,7 +12,25 @@ from raysample.store.manifest import Manifest, read_whole
 def open_graph(
     path: PathLike, *, kernel: str = "numba", filesystem: fs.FileSystem | None = None
 ) -> Graph:
-    """Read a store through memory maps, without Ray. A remote one is first copied to local disk."""
+    """Read a store in this process, through memory maps and without Ray.
+
+    Args:
+        path: The store's folder, or a URI such as `s3://bucket/key`. A remote store is first copied
+            to local disk.
+        kernel: What samples a hop: `"numba"`, or `"pyg-lib"` if that is installed.
+        filesystem: The `pyarrow.fs` file system that `path` is on.
+
+    Returns:
+        The graph, for any loader.
+
+    Raises:
+        StoreError: The store is missing, damaged or too new.
+
+    Example:
+        >>> raysample.write_graph(raysample.ring_graph(), "ring")
+        >>> raysample.open_graph("ring").num_nodes
+        6
+    """
     store = Location.of(path, filesystem)
     manifest = _checked(store, kernel)
     return Graph(LocalPartitions.open(store, manifest, range(len(manifest.partitions)), kernel))
@@ -28,12 +46,31 @@ def serve_graph(
     kernel: str | None = None,
     filesystem: fs.FileSystem | None = None,
 ) -> Graph:
-    """Serve each partition from `replicas` Ray actors, on the running cluster or a local Ray.
+    """Serve a store's partitions from Ray actors, on the running cluster or a local Ray.
 
-    With `local_reads`, the attribute rows of partitions on the reader's node come from memory
-    maps. Each machine caches up to `cache_bytes` of the other rows: by default a quarter of its
-    object store. Jobs that pass one `name` share the actors, which then last until `stop_serving`.
-    `replicas` and `kernel` are by default 1 and "numba", or those of the actors that are joined.
+    Args:
+        path: The store's folder, or a URI such as `s3://bucket/key`.
+        local_reads: Whether attribute rows of the partitions on a reader's node come from memory
+            maps.
+        replicas: The actors for each partition. By default 1, or as many as the named graph has.
+        name: Jobs that pass one name share the actors, which then last until `stop_serving`.
+        cache_bytes: How much each machine keeps of the rows that it fetches. By default, a quarter
+            of its object store.
+        kernel: What samples a hop: `"numba"` or `"pyg-lib"`. By default the first, or the named
+            graph's.
+        filesystem: The `pyarrow.fs` file system that `path` is on.
+
+    Returns:
+        The graph, for any loader. Without a `name`, closing it stops the actors.
+
+    Raises:
+        StoreError: The store is missing, damaged or too new.
+
+    Example:
+        >>> raysample.write_graph(raysample.ring_graph(), "ring")
+        >>> with raysample.serve_graph("ring") as graph:
+        ...     raysample.NeighborLoader(graph, [1, 1])([3]).n_id
+        tensor([3, 2, 1])
     """
     from raysample.serving.client import ServedPartitions
 
@@ -53,7 +90,16 @@ def serve_graph(
 
 
 def stop_serving(name: str) -> None:
-    """Stop the actors of `serve_graph(..., name=name)`."""
+    """Stop the actors of a named graph, for all jobs that use them.
+
+    Args:
+        name: The one that `serve_graph` was given.
+
+    Example:
+        >>> raysample.write_graph(raysample.ring_graph(), "ring")
+        >>> graph = raysample.serve_graph("ring", name="shared")
+        >>> raysample.stop_serving("shared")
+    """
     from raysample.serving import fleet
 
     fleet.stop_named(name)

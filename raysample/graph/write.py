@@ -2,14 +2,14 @@
 
 import json
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
 from msgspec.structs import replace
 from pyarrow import fs
 from torch import Tensor
-from torch_geometric.data import HeteroData
+from torch_geometric.data import Data, FeatureStore, GraphStore, HeteroData
 
 from raysample.batch.payload import Foreign
 from raysample.graph import contents
@@ -25,20 +25,35 @@ from raysample.store.writer import choose_partitions, drafting
 
 
 def write_graph(
-    data: Any,
+    data: Graph | Data | HeteroData | tuple[FeatureStore, GraphStore],
     path: PathLike,
     num_partitions: int | None = None,
-    time_attr: Any = None,
+    time_attr: str | tuple[str, ...] | Literal[False] | None = None,
     weight_attr: str | None = None,
     *,
     overwrite: bool = False,
     filesystem: fs.FileSystem | None = None,
 ) -> None:
-    """Store a `Data`, a `HeteroData`, a (`FeatureStore`, `GraphStore`) pair or a `Graph`.
+    """Store a graph that is in memory. A crash leaves the old store, or none.
 
-    By default each partition holds about a gigabyte. A crash leaves the old store, or none.
-    A `Graph` keeps its keys and vocabularies, and its times and weights unless others are named;
-    `time_attr=False` drops its times.
+    Args:
+        data: A `Data`, a `HeteroData`, a (`FeatureStore`, `GraphStore`) pair or a `Graph`. A
+            `Graph` keeps its keys and vocabularies, and its times and weights unless others are
+            named.
+        path: The store's folder, or a URI such as `s3://bucket/key`.
+        num_partitions: At most 4,096. By default each holds about a gigabyte.
+        time_attr: The node or edge attribute with the times. False drops a `Graph`'s.
+        weight_attr: An edge attribute that loaders may draw in proportion to.
+        overwrite: Whether to replace a store that is there.
+        filesystem: The `pyarrow.fs` file system that `path` is on.
+
+    Raises:
+        StoreError: `path` is in the way.
+
+    Example:
+        >>> raysample.write_graph(raysample.ring_graph(), "ring", num_partitions=2)
+        >>> raysample.open_graph("ring")
+        Graph(num_nodes=6, num_edges=6, num_partitions=2)
     """
     source = data if isinstance(data, Graph) else None
     if source is None:

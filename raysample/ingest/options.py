@@ -3,8 +3,10 @@
 import os
 import re
 import sys
-from typing import Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
+import pyarrow as pa
 from pyarrow import fs
 
 from raysample.ingest.build import build
@@ -22,6 +24,11 @@ from raysample.ingest.summary import Summary, summarize
 from raysample.store.location import Location, PathLike
 from raysample.store.schema import NODE
 
+if TYPE_CHECKING:
+    from ray.data import Dataset
+
+type TableLike = PathLike | Sequence[PathLike] | pa.Table | Dataset
+
 _NODE_OPTIONS = {
     "nodes": "file",
     "node_time": "time",
@@ -34,7 +41,7 @@ _SHARED_OPTIONS = ("delimiter", "comments", "quotes", "encoding", "time_format",
 
 def build_graph(
     path: PathLike,
-    edges: Any = None,
+    edges: TableLike | None = None,
     *,
     triples: PathLike | None = None,
     config: PathLike | None = None,
@@ -49,7 +56,7 @@ def build_graph(
     src_type: str | None = None,
     dst_type: str | None = None,
     edge_name: str | None = None,
-    nodes: Any = None,
+    nodes: TableLike | None = None,
     node_type: str | None = None,
     key: ColumnRef | None = None,
     x: ColumnRefs | PathLike | None = None,
@@ -75,15 +82,69 @@ def build_graph(
     use_ray: bool | None = None,
     progress: bool | None = None,
 ) -> Summary:
-    """Build the store `path` from one of `edges`, `triples` and `config`, and describe it.
+    """Build a store from files or tables, given as one of `edges`, `triples` and `config`.
 
-    `edges` and `nodes` each take a file, a folder, a list of them, an Arrow table or a Ray dataset.
-    A column goes by its name, in any letter case, or by its position from 1. All paths are on
-    `filesystem`, if it is given. `docs/building.md` explains each option.
+    A column goes by its name, in any letter case, or by its position from 1. What is not said about
+    a text file is detected.
+
+    Args:
+        path: The store's folder, or a URI such as `s3://bucket/key`.
+        edges: A file, a folder, a list of them, an Arrow table or a Ray dataset, with a row for
+            each edge. The rows' order gives the edges' ids.
+        triples: A folder with train, valid and test files of (head, relation, tail) keys.
+        config: A TOML file that describes any number of tables, in place of the options for them.
+        src: The column with the sources' keys. By default, the first.
+        dst: The column with the destinations' keys. By default, the second.
+        time: The column with the edges' times, by which the store is sampled.
+        weight: The column for `edge_weight`, by which it can be sampled.
+        relation: The column for `edge_type`, as codes.
+        edge_attr: The columns for `edge_attr`.
+        edge_split: The column for the edges' `train_mask`, `val_mask` and `test_mask`.
+        undirected: Whether to add each edge's mirror or, between two node types, `rev_<name>`.
+        src_type: The sources' node type. With `dst_type`, it makes a heterogeneous graph.
+        dst_type: The destinations' node type.
+        edge_name: The middle part of the edge type.
+        nodes: A table like `edges`, with a row for each node.
+        node_type: Which of two node types `nodes` describes.
+        key: The column with the nodes' keys. By default `id`, or else the first.
+        x: The nodes' columns for `x`, or an `.npy` file with a row for each node.
+        categories: The nodes' columns for `x_cat`, as codes.
+        lists: The nodes' columns of lists, which become multi-hot columns at the end of `x`.
+        y: The nodes' column for `y`.
+        split: The column for the nodes' `train_mask`, `val_mask` and `test_mask`.
+        node_time: The column with the nodes' times.
+        delimiter: What stands between the fields of a text file.
+        header: Whether the first row of `edges` names the columns.
+        skip_lines: How many lines to skip at the top of `edges`.
+        node_header: Whether the first row of `nodes` names the columns.
+        node_skip_lines: How many lines to skip at the top of `nodes`.
+        comments: The characters that start a comment line. By default, `#` and `%`.
+        quotes: Whether `"` encloses a field, as it does by default.
+        encoding: That of the text files. By default, UTF-8.
+        time_format: How times are written, such as `%d.%m.%Y`.
+        list_separator: What stands between the items of `lists` in text.
+        num_partitions: At most 4,096. By default it follows from the graph's size.
+        overwrite: Whether to replace a store that is there.
+        skip_bad_rows: Whether to leave out and count the rows that cannot be read.
+        filesystem: The `pyarrow.fs` file system that all paths are on.
+        use_ray: Whether Ray tasks do the work. By default they do from 256 MB of input, if a
+            cluster is running.
+        progress: Whether to show progress bars. By default, only on a terminal.
+
+    Returns:
+        Plain values that describe the store: its counts, types, attributes, and remarks on the
+        input.
 
     Raises:
-        InputError: an input cannot be read as described. It gives the file, the row and the value.
+        InputError: An input cannot be read as described. It gives the file, the row and the value.
         StoreError: `path` is in the way.
+
+    Example:
+        >>> import pyarrow as pa
+        >>> src, dst = raysample.ring_graph().edge_index.tolist()
+        >>> edges = pa.table({"src": src, "dst": dst})
+        >>> raysample.build_graph("ring", edges, undirected=True)["num_edges"]
+        12
     """
     options = {name: value for name, value in locals().items() if value is not None}
     settings = ("num_partitions", "overwrite", "skip_bad_rows", "filesystem", "use_ray", "progress")

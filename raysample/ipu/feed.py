@@ -4,14 +4,18 @@ import os
 import time
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import ray
 
+from raysample.bess.batch_sampler import ShardedBatchSampler
 from raysample.bess.steps import Shard
 from raysample.ipu.server import Server
 from raysample.ipu.sources import Source
 from raysample.serving import cluster
+
+if TYPE_CHECKING:
+    from raysample.loaders.loader import Loader
 
 _SHARE = 0.001  # the resource marks the host; the devices are the trainer's
 _POLL_SECONDS = 0.25
@@ -30,17 +34,56 @@ class _FeedActor:
 
 
 class Feed:
-    """A running feed. It ends with `close()`, a `with` block, or the process that started it."""
+    """A running feed, from `start_feed`.
 
-    def __init__(self, actor: Any, path: Path, host: str) -> None:
+    It ends with `close()`, a `with` block, or the process that started it.
+
+    Args:
+        actor: The Ray actor that serves the steps.
+        path: Its socket, for a `Receiver`.
+        host: The name of the machine that both are on.
+
+    Example:
+        >>> from raysample import bess
+        >>> heads, tails = raysample.ring_graph(40).edge_index
+        >>> dataset = bess.KGDataset.from_triples(np.stack([heads, heads % 2, tails], 1))
+        >>> sharding = bess.Sharding.create(40, n_shard=2, seed=0)
+        >>> triples = bess.PartitionedTripleSet.create_from_dataset(dataset, "train", sharding)
+        >>> negatives = bess.PlaceholderNegativeSampler("t")
+        >>> sampler = bess.RigidShardedBatchSampler(triples, negatives, 8, 1, seed=0)
+        >>> with raysample.ipu.start_feed(sampler, "feed.sock") as feed:
+        ...     feed.path.name
+        'feed.sock'
+    """
+
+    def __init__(self, actor: ray.actor.ActorHandle, path: Path, host: str) -> None:
         self._actor = actor
         self.path, self.host = path, host
 
     def wait(self, timeout: float | None = None) -> None:
-        """Return when a trainer closes its `Receiver`.
+        """Wait until a trainer closes its `Receiver`.
 
-        Raises a `ConnectionError` if the trainer dies or the feed fails. A feed that lives goes on
-        serving, so a restarted trainer can attach, and `wait` can be called again.
+        A feed that lives goes on serving, so a restarted trainer can attach, and `wait` can be
+        called again.
+
+        Args:
+            timeout: The most seconds to wait. By default there is no limit.
+
+        Raises:
+            ConnectionError: The trainer died, or the feed failed.
+            TimeoutError: The time is up.
+
+        Example:
+            >>> from raysample import bess
+            >>> heads, tails = raysample.ring_graph(40).edge_index
+            >>> dataset = bess.KGDataset.from_triples(np.stack([heads, heads % 2, tails], 1))
+            >>> sharding = bess.Sharding.create(40, n_shard=2, seed=0)
+            >>> triples = bess.PartitionedTripleSet.create_from_dataset(dataset, "train", sharding)
+            >>> negatives = bess.PlaceholderNegativeSampler("t")
+            >>> sampler = bess.RigidShardedBatchSampler(triples, negatives, 8, 1, seed=0)
+            >>> with raysample.ipu.start_feed(sampler, "feed.sock") as feed:
+            ...     raysample.ipu.Receiver(feed.path).close()  # in the training script
+            ...     feed.wait(timeout=60)
         """
         began = time.monotonic()
         try:
@@ -53,6 +96,21 @@ class Feed:
             raise ConnectionError(outcome)
 
     def close(self) -> None:
+        """Stop the feed, and remove its socket.
+
+        Example:
+            >>> from raysample import bess
+            >>> heads, tails = raysample.ring_graph(40).edge_index
+            >>> dataset = bess.KGDataset.from_triples(np.stack([heads, heads % 2, tails], 1))
+            >>> sharding = bess.Sharding.create(40, n_shard=2, seed=0)
+            >>> triples = bess.PartitionedTripleSet.create_from_dataset(dataset, "train", sharding)
+            >>> negatives = bess.PlaceholderNegativeSampler("t")
+            >>> sampler = bess.RigidShardedBatchSampler(triples, negatives, 8, 1, seed=0)
+            >>> feed = raysample.ipu.start_feed(sampler, "feed.sock")
+            >>> feed.close()
+            >>> feed.path.exists()
+            False
+        """
         with suppress(ray.exceptions.RayActorError):
             ray.get(self._actor.unlink.remote())
         ray.kill(self._actor)
@@ -60,12 +118,12 @@ class Feed:
     def __enter__(self) -> Feed:
         return self
 
-    def __exit__(self, *exception: Any) -> None:
+    def __exit__(self, *exception: object) -> None:
         self.close()
 
 
 def start_feed(
-    source: Any,
+    source: "ShardedBatchSampler | Loader",  # noqa: UP037 (`help` evaluates it otherwise)
     path: str | os.PathLike[str],
     *,
     shuffle: bool | None = None,
@@ -73,12 +131,27 @@ def start_feed(
     resource: str = "IPU",
     host: str | None = None,
 ) -> Feed:
-    """Serve a BESS sampler, or a loader with `pad=`, on the Unix socket `path` of an IPU host.
+    """Serve steps on a Unix socket of an IPU host. Without a cluster, this machine is the host.
 
-    The feed runs on a copy of `source`, from its present epoch and position. `shuffle` (by default
-    true) and `shard` go to a BESS sampler. The host is the Ray node that has `resource`; where
-    several do, `host` gives its host name, address or node id. If no cluster is running, this
-    machine is the host.
+    Args:
+        source: A BESS sampler, or a loader with `pad=`. The feed runs on a copy, from its present
+            epoch and position.
+        path: The socket's path on the host.
+        shuffle: For a BESS sampler, whether each epoch has a new order, as by default.
+        shard: For a BESS sampler, a number or a slice, to keep only `[:, shard]` of each array.
+        resource: The Ray resource that marks a host.
+        host: Where several nodes have it, the host name, address or node id of one.
+
+    Returns:
+        The running feed.
+
+    Example:
+        >>> loader = raysample.NeighborLoader(raysample.ring_graph(), [1], batch_size=4, pad=True)
+        >>> with raysample.ipu.start_feed(loader, "feed.sock") as feed:
+        ...     with raysample.ipu.Receiver(feed.path) as steps:  # in the training script
+        ...         first, second = steps
+        >>> first["x"].shape == second["x"].shape
+        True
     """
     checked, path = Source(source, shuffle, shard), Path(path).absolute()
     cluster.connect(resources={resource: 1})

@@ -29,7 +29,26 @@ class Receiver(IterableDataset):
     """Each `iter()` is the feed's next epoch, as flat dicts of tensors of constant shapes.
 
     Use it in a `with` block, or `close()` it: otherwise the feed reports that the trainer died.
-    A feed that fails, or sends nothing for `timeout` seconds, raises a `ConnectionError` here.
+
+    Args:
+        path: The feed's socket.
+        timeout: The seconds for which the feed may send nothing. None sets no limit.
+
+    Raises:
+        ConnectionError: The feed failed or was silent for too long, now or during an epoch.
+
+    Example:
+        >>> from raysample import bess
+        >>> heads, tails = raysample.ring_graph(40).edge_index
+        >>> dataset = bess.KGDataset.from_triples(np.stack([heads, heads % 2, tails], 1))
+        >>> sharding = bess.Sharding.create(40, n_shard=2, seed=0)
+        >>> triples = bess.PartitionedTripleSet.create_from_dataset(dataset, "train", sharding)
+        >>> negatives = bess.PlaceholderNegativeSampler("t")
+        >>> sampler = bess.RigidShardedBatchSampler(triples, negatives, 8, 1, seed=0)
+        >>> with raysample.ipu.start_feed(sampler, "feed.sock") as feed:
+        ...     with raysample.ipu.Receiver(feed.path) as steps:  # in the training script
+        ...         {step["head"].shape for step in steps}
+        {torch.Size([1, 2, 2, 4])}
     """
 
     def __init__(self, path: str | os.PathLike[str], timeout: float | None = 300) -> None:
@@ -54,7 +73,26 @@ class Receiver(IterableDataset):
             _reply(stream)  # Arrow alone takes a stream that stops between rows for a whole one
 
     def set_epoch(self, epoch: int, step: int = 0) -> None:
-        """Say where the next `iter()` starts. Call it before making a loader that preloads."""
+        """Say where the next `iter()` starts. Call it before making a loader that preloads.
+
+        Args:
+            epoch: The epoch's number, from 0.
+            step: How many of its steps to skip.
+
+        Example:
+            >>> from raysample import bess
+            >>> heads, tails = raysample.ring_graph(40).edge_index
+            >>> dataset = bess.KGDataset.from_triples(np.stack([heads, heads % 2, tails], 1))
+            >>> sharding = bess.Sharding.create(40, n_shard=2, seed=0)
+            >>> triples = bess.PartitionedTripleSet.create_from_dataset(dataset, "train", sharding)
+            >>> negatives = bess.PlaceholderNegativeSampler("t")
+            >>> sampler = bess.RigidShardedBatchSampler(triples, negatives, 8, 1, seed=0)
+            >>> with raysample.ipu.start_feed(sampler, "feed.sock") as feed:
+            ...     with raysample.ipu.Receiver(feed.path) as steps:  # in the training script
+            ...         steps.set_epoch(3, step=1)
+            ...         sum(1 for step in steps) == len(steps) - 1
+            True
+        """
         if not (epoch >= 0 and 0 <= step < len(self)):
             raise ValueError(
                 f"There is no step {step} of epoch {epoch}: each has {len(self)} steps"
@@ -63,7 +101,24 @@ class Receiver(IterableDataset):
             pass
 
     def close(self, error: str | None = None) -> None:
-        """Tell the feed that training is over, or why it failed."""
+        """Tell the feed that training is over, or why it failed.
+
+        Args:
+            error: What went wrong, for `Feed.wait` to raise. None if all went well.
+
+        Example:
+            >>> from raysample import bess
+            >>> heads, tails = raysample.ring_graph(40).edge_index
+            >>> dataset = bess.KGDataset.from_triples(np.stack([heads, heads % 2, tails], 1))
+            >>> sharding = bess.Sharding.create(40, n_shard=2, seed=0)
+            >>> triples = bess.PartitionedTripleSet.create_from_dataset(dataset, "train", sharding)
+            >>> negatives = bess.PlaceholderNegativeSampler("t")
+            >>> sampler = bess.RigidShardedBatchSampler(triples, negatives, 8, 1, seed=0)
+            >>> with raysample.ipu.start_feed(sampler, "feed.sock") as feed:
+            ...     steps = raysample.ipu.Receiver(feed.path)  # in the training script
+            ...     steps.close()
+            ...     feed.wait()
+        """
         lifeline, self._lifeline = self._lifeline, None
         if lifeline is not None:
             with lifeline, suppress(OSError):  # a feed that has gone needs no farewell
@@ -72,7 +127,7 @@ class Receiver(IterableDataset):
     def __enter__(self) -> Receiver:
         return self
 
-    def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         self.close(None if error is None else repr(error))
 
     def __getstate__(self) -> dict[str, Any]:

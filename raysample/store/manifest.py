@@ -20,7 +20,15 @@ MAX_PARTITIONS = 4096
 
 
 class StoreError(ValueError):
-    """A store is missing, damaged, too new, or in the way."""
+    """A store is missing, damaged, too new, or in the way.
+
+    Example:
+        >>> try:
+        ...     raysample.open_graph("absent")
+        ... except raysample.StoreError as error:
+        ...     print(error)
+        There is no store at '...absent': the path does not exist
+    """
 
 
 class ArrayEntry(Struct, frozen=True, array_like=True):

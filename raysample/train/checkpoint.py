@@ -17,8 +17,18 @@ from raysample.store.schema import Column
 NO_STORAGE = "RAYSAMPLE_NO_CHECKPOINTS"  # `fit` sets it on workers that share no storage
 
 
-def save_state(state: Any, path: PathLike) -> None:
-    """Write nested dicts, lists, tuples, tensors and plain values, such as `state_dict`s."""
+def save_state(state: object, path: PathLike) -> None:
+    """Write a state to a file, without pickle. A crash leaves the old file, or none.
+
+    Args:
+        state: Nested dicts, lists, tuples, tensors and plain values, such as `state_dict`s.
+        path: A local file.
+
+    Example:
+        >>> loader = raysample.NeighborLoader(raysample.ring_graph(), [1])
+        >>> raysample.train.save_state({"loader": loader.state_dict()}, "state.npz")
+        >>> loader.load_state_dict(raysample.train.load_state("state.npz")["loader"])
+    """
     arrays: dict[str, Any] = {}
 
     def encode(value: Any) -> Any:
@@ -38,7 +48,19 @@ def save_state(state: Any, path: PathLike) -> None:
 
 
 def load_state(path: PathLike) -> Any:
-    """What `save_state` wrote, with its tensors on the CPU."""
+    """Read what `save_state` wrote.
+
+    Args:
+        path: A local file.
+
+    Returns:
+        The state, with its tensors on the CPU.
+
+    Example:
+        >>> raysample.train.save_state({"step": 3, "bias": torch.ones(2)}, "state.npz")
+        >>> raysample.train.load_state("state.npz")
+        {'step': 3, 'bias': tensor([1., 1.])}
+    """
 
     def decode(tagged: dict[str, Any]) -> Any:
         ((kind, content),) = tagged.items()
@@ -51,9 +73,19 @@ def load_state(path: PathLike) -> Any:
         return json.loads(arrays["nesting"].tobytes(), object_hook=decode)
 
 
-def save_checkpoint(state: Any, metrics: Mapping[str, Any] | None = None) -> None:
-    """Report a checkpoint to Ray Train. Every rank must call it; one whose state is the same as
-    rank 0's may pass None."""
+def save_checkpoint(state: object, metrics: Mapping[str, Any] | None = None) -> None:
+    """Report a checkpoint to Ray Train. Every rank must call it.
+
+    Args:
+        state: What `save_state` takes. A rank whose state is the same as rank 0's may pass None.
+        metrics: Figures to report with it.
+
+    Example:
+        >>> def work(config):
+        ...     raysample.train.save_checkpoint({"step": 3}, {"loss": 0.5})
+        >>> raysample.train.fit(work, {}, workers=1)["loss"]
+        0.5
+    """
     import ray.train
 
     with tempfile.TemporaryDirectory() as folder:
@@ -65,7 +97,19 @@ def save_checkpoint(state: Any, metrics: Mapping[str, Any] | None = None) -> Non
 
 
 def load_checkpoint() -> Any:
-    """This rank's state in the run's last checkpoint, or else rank 0's. None if there is none."""
+    """Read the last checkpoint of this Ray Train run.
+
+    Returns:
+        This rank's state, or else rank 0's. None if there is no checkpoint.
+
+    Example:
+        >>> def work(config):
+        ...     runs = (raysample.train.load_checkpoint() or 0) + 1
+        ...     raysample.train.save_checkpoint(runs)
+        ...     return runs
+        >>> [raysample.train.fit(work, {}, workers=1, storage="run") for _ in range(2)]
+        [1, 2]
+    """
     import ray.train
 
     if (checkpoint := ray.train.get_checkpoint()) is None:
