@@ -1,22 +1,27 @@
-"""Tickets through Ray Data."""
+"""Tickets as a Ray Data dataset."""
 
+import threading
 import uuid
+import weakref
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
-import numpy as np
 import pyarrow as pa
 import ray
+from ray.actor import ActorHandle
 from ray.data import Dataset, Datasource, ExecutionResources, ReadTask, TaskPoolStrategy
 from ray.data.block import BlockMetadata
 
+from raysample.kernels import buffers
 from raysample.kernels.jit import Array
-from raysample.pipeline.pacing import Pacing, keep_worker
 from raysample.serving import cluster
 
 _MOST_TASKS = 8  # at once; each also keeps every partition's actor busy
+_WARM_SECONDS = 120
+# Ray shares a worker only among tasks with the same environment. When Ray Data is left early it
+# kills its busy workers, and with them any object that the user's own tasks had made there.
+_WORKERS_APART = {"env_vars": {"RAYSAMPLE_WORKER": "1"}}
 
 
 @dataclass(frozen=True)
@@ -40,59 +45,99 @@ class _PassCounter:
         return self._numbers.setdefault(name, len(self._numbers))
 
 
-def _read(shared: list[Any], ticket: Array, counter: Any, pass_name: str) -> Iterator[pa.Table]:
-    keep_worker()
-    if counter is not None:
-        ticket = ticket.copy()
-        ticket[:, 0] += ray.get(counter.number.remote(pass_name))
-    yield ray.get(shared[0])(ticket)
+@dataclass(frozen=True)
+class SharedStage:
+    """A stage whose `make_rows` lies in the object store, so that tasks stay small."""
+
+    reference: ray.ObjectRef
+    counter: ActorHandle | None = None  # with one, each pass moves the tickets one epoch on
+
+    def rows(self, pass_name: str, ticket: Array) -> pa.Table:
+        if self.counter is not None:
+            ticket = ticket.copy()
+            ticket[:, 0] += ray.get(self.counter.number.remote(pass_name))
+        return ray.get(self.reference)(ticket)
+
+
+_warmth: list[threading.Timer] = []
+
+
+def _read(shared: SharedStage, pass_name: str, tickets: Sequence[Array]) -> Iterator[pa.Table]:
+    # Ray ends a worker after a second's rest unless it owns an object, and a new one takes
+    # seconds to start. The timer holds such an object, and this process's buffers.
+    held = [ray.put(None), buffers.keep()]
+    while _warmth:
+        _warmth.pop().cancel()
+    _warmth.append(timer := threading.Timer(_WARM_SECONDS, held.clear))
+    timer.daemon = True
+    timer.start()
+    return map(partial(shared.rows, pass_name), tickets)
 
 
 class _Samples(Datasource):
-    def __init__(self, stage: Stage, shared: Any, tickets: Sequence[Array], counter: Any) -> None:
+    def __init__(self, stage: Stage, shared: SharedStage, tasks: Sequence[Sequence[Array]]) -> None:
         super().__init__()
         self._schema, self._row_bytes = stage.schema, stage.row_bytes
-        self._shared, self._tickets, self._counter = shared, tickets, counter
+        self._shared, self._tasks = shared, tasks
 
     def estimate_inmemory_data_size(self) -> None:
         return None  # with a size, Ray would cut large blocks up again
 
-    def get_read_tasks(self, parallelism: int, *args: Any, **kwargs: Any) -> list[ReadTask]:
+    def get_read_tasks(self, *args: object, **kwargs: object) -> list[ReadTask]:
         # Ray asks several times for each pass, but runs the tasks of one answer only.
-        name, tasks = uuid.uuid4().hex, []
-        for ticket in self._tickets:
-            read = partial(_read, [self._shared], ticket, self._counter, name)
+        pass_name, reads = uuid.uuid4().hex, []
+        for tickets in self._tasks:
+            read, steps = partial(_read, self._shared, pass_name, tickets), sum(map(len, tickets))
             read.__name__ = "sample"  # type: ignore[attr-defined]
-            size = BlockMetadata(len(ticket), len(ticket) * self._row_bytes, None, None)
-            tasks.append(ReadTask(read, size, self._schema))
-        return tasks
+            size = BlockMetadata(steps, steps * self._row_bytes, None, None)
+            reads.append(ReadTask(read, size, self._schema))
+        return reads
 
 
-def _concurrency() -> int:
-    return int(np.clip(ray.cluster_resources().get("CPU", 1), 2, _MOST_TASKS))
+def concurrency() -> int:
+    """How many tasks of one dataset run at once."""
+    return min(max(int(ray.cluster_resources().get("CPU", 1)), 2), _MOST_TASKS)
+
+
+def read(stage: Stage, shared: SharedStage, tasks: Sequence[Sequence[Array]]) -> Dataset:
+    """The rows of each task's tickets, in order."""
+    here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
+    rows = ray.data.read_datasource(
+        _Samples(stage, shared, tasks),
+        override_num_blocks=max(len(tasks), 1),
+        num_cpus=0,  # trainers may hold every CPU
+        compute=TaskPoolStrategy(concurrency()),  # uncapped, Ray would start workers without end
+        label_selector=here if stage.on_this_node else None,
+        runtime_env=_WORKERS_APART,
+    )
+    rows.context.execution_options.preserve_order = True
+    rows.context.target_max_block_size = 1 << 40  # no limit; with None, Ray cannot shuffle the rows
+    rows.context.memory_usage_poll_interval_s = None
+    rows.context.execution_no_progress_timeout_s = -1  # a trainer may pause for any time
+    return rows
+
+
+_made: weakref.WeakKeyDictionary[Dataset, tuple[Stage, SharedStage, Sequence[Array]]]
+_made = weakref.WeakKeyDictionary()
 
 
 def dataset(stage: Stage, tickets: Sequence[Array], fresh_epochs: bool = False) -> Dataset:
     """The tickets' rows, in order. With `fresh_epochs`, each pass moves them one epoch on."""
     cluster.connect()
     counter = _PassCounter.remote() if fresh_epochs else None  # type: ignore[attr-defined]
-    here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
-    tasks = max(min(_concurrency(), len(tickets)), 1)
-    rows = ray.data.read_datasource(
-        _Samples(stage, ray.put(stage.make_rows), tickets, counter),
-        override_num_blocks=max(len(tickets), 1),
-        num_cpus=0,  # trainers may hold every CPU
-        compute=TaskPoolStrategy(tasks),  # uncapped, Ray would start workers without end
-        label_selector=here if stage.on_this_node else None,
-    )
+    shared = SharedStage(ray.put(stage.make_rows), counter)
+    rows = read(stage, shared, [[ticket] for ticket in tickets])
     block_bytes = max(map(len, tickets), default=1) * stage.row_bytes
-    context = rows.context
-    context.execution_options.preserve_order = True
-    context.execution_options.resource_limits = ExecutionResources.for_limits(
-        object_store_memory=(2 * tasks + 2) * block_bytes
+    rows.context.execution_options.resource_limits = ExecutionResources.for_limits(
+        object_store_memory=(2 * concurrency() + 2) * block_bytes
     )
-    context.target_max_block_size = 1 << 40  # no limit; with None, Ray cannot shuffle the rows
-    context.memory_usage_poll_interval_s = None
-    context.custom_execution_callback_classes = [*context.custom_execution_callback_classes, Pacing]
-    context.execution_no_progress_timeout_s = -1  # a trainer may pause for any time
+    _made[rows] = stage, shared, tickets
     return rows
+
+
+def next_pass(rows: object) -> tuple[Stage, Sequence[Array]] | None:
+    """The work of one more pass over `rows`, if they are just as `dataset` returned them."""
+    if not isinstance(rows, Dataset) or rows not in _made:
+        return None
+    stage, shared, tickets = _made[rows]
+    return replace(stage, make_rows=partial(shared.rows, uuid.uuid4().hex)), tickets

@@ -1,10 +1,9 @@
-"""Cutting epochs into tickets, each of which one Ray Data task turns into one block.
+"""Cutting epochs into tickets, each of which Ray Data turns into one block.
 
 A ticket is a table of steps whose first column is the epoch. Its block has a row for each step.
 """
 
 from collections.abc import Iterable, Iterator
-from itertools import islice
 
 import numpy as np
 
@@ -13,7 +12,6 @@ from raysample.kernels.jit import Array
 # A block is large enough for Ray's costs to vanish, and small enough to come soon.
 BLOCK_BYTES, BLOCK_STEPS = 64 << 20, 256
 _SHARED_FACTOR = 4  # short epochs mean a small graph, whose steps are quick
-_FIRST_RUN, _LONGEST_RUN = 64, 1024
 
 
 def cut(epochs: Iterable[Array], row_bytes: int, may_span: bool = True) -> Iterator[Array]:
@@ -33,11 +31,3 @@ def cut(epochs: Iterable[Array], row_bytes: int, may_span: bool = True) -> Itera
             waiting.append(steps)
     if waiting:
         yield np.concatenate(waiting)
-
-
-def runs(tickets: Iterator[Array]) -> Iterator[list[Array]]:
-    """The tickets of one execution after another. Ray prepares all of one's before it starts."""
-    length = _FIRST_RUN
-    while run := list(islice(tickets, length)):
-        yield run
-        length = min(4 * length, _LONGEST_RUN)

@@ -1,8 +1,11 @@
-"""Joining the running Ray cluster, or starting a local one that keeps to this machine."""
+"""Joining the running Ray cluster, or starting a local one that keeps to this machine.
+
+Ray has no public way to keep itself on loopback and offline, so this module, and no other, uses
+its private names.
+"""
 
 import atexit
 import contextlib
-import functools
 import ipaddress
 import os
 import shutil
@@ -78,9 +81,7 @@ def connect(**local_options: Any) -> None:
     start_head = services.start_api_server
 
     def start_head_offline(*args: Any, **kwargs: Any) -> Any:
-        home = tempfile.mkdtemp(prefix="raysample-home-")
-        atexit.register(shutil.rmtree, home, ignore_errors=True)
-        with _environment(_offline_home(Path(home))):
+        with _environment(_offline_home()):
             return start_head(*args, **kwargs)
 
     with _private(), mock.patch.object(services, "start_api_server", start_head_offline):
@@ -108,28 +109,32 @@ def _private() -> Iterator[None]:
         yield
 
 
-def _offline_home(folder: Path) -> dict[str, str]:
+def _offline_home() -> dict[str, str]:
     """The environment for Ray's head process. Even with usage statistics off, it queries cloud
     metadata addresses unless its home holds a cluster's configuration."""
+    folder = Path(tempfile.mkdtemp(prefix="raysample-home-"))
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
     (folder / "ray_bootstrap_config.yaml").write_text("{}")
     (folder / ".ray").symlink_to(Path.home() / ".ray")  # for the authentication token
     return {"HOME": str(folder), "PYTHONUSERBASE": site.getuserbase()}
 
 
-@functools.cache
-def closed_with_ray() -> weakref.WeakSet[Any]:
-    """Objects to `close` before Ray shuts down, which has no hook for it. A Ray Data thread that
-    outlived it would end the process, or start a new Ray with its defaults."""
-    members: weakref.WeakSet[Any] = weakref.WeakSet()
-    disconnect = worker.disconnect
+_users: weakref.WeakSet[Any] = weakref.WeakSet()
+_disconnect = worker.disconnect
 
-    def close_and_disconnect(*args: Any, **kwargs: Any) -> None:
-        for member in list(members):
-            member.close()
-        for thread in threading.enumerate():
-            if thread.name.startswith(_RAY_DATA_THREADS):
-                thread.join(timeout=2)
-        disconnect(*args, **kwargs)
 
-    worker.disconnect = close_and_disconnect
-    return members
+def stop_before_shutdown(user: Any) -> None:
+    """Have `ray.shutdown()`, which has no hook for it, first call `user.stop()`. A Ray Data thread
+    that outlived it would start a new Ray with its defaults, which is neither private nor offline.
+    """
+    _users.add(user)
+    worker.disconnect = _stop_and_disconnect
+
+
+def _stop_and_disconnect(*args: Any, **kwargs: Any) -> None:
+    for user in list(_users):
+        user.stop()
+    for thread in threading.enumerate():
+        if thread.name.startswith(_RAY_DATA_THREADS):
+            thread.join(timeout=2)
+    _disconnect(*args, **kwargs)

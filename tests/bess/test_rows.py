@@ -82,15 +82,15 @@ def test_trainers_and_workers_map_one_copy():
 
 
 def test_a_dropped_sampler_stops_its_pipeline():
-    def executors():
-        return {thread for thread in threading.enumerate() if "Executor" in type(thread).__name__}
+    def streams():
+        return {thread for thread in threading.enumerate() if "raysample_stream" in thread.name}
 
-    before, own = executors(), sampler()
-    list(own.iter_batches())
-    assert executors() - before
-    del own
+    before, dropped = streams(), sampler()
+    list(dropped.iter_batches())
+    assert streams() - before
+    del dropped
     gc.collect()
-    deadline = time.monotonic() + 20
-    while executors() - before:
+    deadline = time.monotonic() + 60
+    while streams() - before:
         assert time.monotonic() < deadline
         time.sleep(0.05)

@@ -15,7 +15,7 @@ IN_PROCESS = ("batch", "bess", "graph", "kernels", "loaders", "pipeline", "sampl
 FILES = [file for name in IN_PROCESS for file in sorted((PACKAGE / name).rglob("*.py"))]
 FILES.append(PACKAGE / "train/ranks.py")
 # These hand batches to Ray Data, and this environment has no Ray.
-NEED_RAY = {"bess.rows", "pipeline.execution", "pipeline.pacing", "pipeline.stream"}
+NEED_RAY = {"bess.rows", "pipeline.execution", "pipeline.stream"}
 
 
 def module_name(file):
