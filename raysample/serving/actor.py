@@ -20,6 +20,7 @@ _FETCH_SECONDS = 60
 class Home(NamedTuple):
     """Where an actor runs, and the folder from which other processes there can map its files."""
 
+    actor_id: str  # the same after a restart
     node_id: str
     folder: Location
     files: tuple[str, ...]
@@ -33,8 +34,8 @@ class PartitionActor:
 
     def __init__(self, store: Location, manifest: Manifest, index: int, kernel: str) -> None:
         self._store, self._manifest, self._index, self._kernel = store, manifest, index, kernel
-        own = f"raysample-{ray.get_runtime_context().get_actor_id()}"  # the same after a restart
-        self._folder = store if store.is_local else Location.of(tempfile.gettempdir()) / own
+        name = f"raysample-{ray.get_runtime_context().get_actor_id()}"  # the same after a restart
+        self._folder = store if store.is_local else Location.of(tempfile.gettempdir()) / name
         self._lock = threading.Lock()
         self._local: LocalPartitions | None = None
 
@@ -63,7 +64,8 @@ class PartitionActor:
     def home(self) -> Home:
         self._loaded()
         files = tuple(file.path for file in self._manifest.partitions[self._index])
-        return Home(ray.get_runtime_context().get_node_id(), self._folder, files, self._kernel)
+        here = ray.get_runtime_context()
+        return Home(here.get_actor_id(), here.get_node_id(), self._folder, files, self._kernel)
 
     def run(self, function: Callable[..., Any], extra: Any, rules: Any, *args: Any) -> Any:
         local = self._loaded()

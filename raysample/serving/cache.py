@@ -5,10 +5,11 @@ in Ray's object store, so all processes there share it, and it is freed with the
 """
 
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, cast
 
 import numpy as np
 import ray
+from ray.actor import ActorHandle
 from ray.exceptions import RayActorError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
@@ -18,44 +19,23 @@ from raysample.sampling import reach
 from raysample.sampling.attributes import Attributes, row_size
 from raysample.sampling.rows import Wanted
 from raysample.sampling.tasks import Task
+from raysample.serving.cached_rows import CachedRows
+from raysample.serving.client import ServedPartitions
 from raysample.store.schema import ARROW, NodeType
-
-if TYPE_CHECKING:
-    from raysample.serving.client import ServedPartitions
 
 _DEFAULT_SHARE = 0.25  # of the node's object store
 _FETCH_BYTES = 1 << 28
 
 
-class CachedRows(NamedTuple):
-    """Rows of one node type in id order. A bit for each node tells which, and where."""
-
-    bits: Array  # uint64
-    ranks: Array  # int64: the set bits before each word
-    arrays: dict[str, Array]
-
-    @classmethod
-    def of(cls, chosen: Array, arrays: dict[str, Array]) -> CachedRows:
-        bits = np.packbits(np.pad(chosen, (0, -len(chosen) % 64)), bitorder="little").view("<u8")
-        counts = np.bitwise_count(bits).astype(np.int64)
-        return cls(bits, np.cumsum(counts) - counts, arrays)
-
-    def find(self, ids: Array) -> tuple[Array, Array]:
-        """Whether each id is cached, and the rows of those that are."""
-        words = self.bits.take(ids >> 6) << (63 - (ids & 63)).astype(np.uint64)
-        held = words >= 1 << 63
-        return held, self.ranks.take(ids[held] >> 6) + np.bitwise_count(words[held]) - 1
-
-
 @dataclass(frozen=True)
 class Cache:
     rows: dict[str, CachedRows] = field(default_factory=dict)  # by node type id
-    keeper: Any = None  # holding it lets later processes find the cache
+    keeper: ActorHandle | None = None  # holding it lets later processes find the cache
 
     def serving(self, attributes: Attributes) -> Attributes:
         """The same attributes, read through this cache."""
-        served: Any = attributes.partitions
-        return replace(attributes, partitions=served.with_cache(self)) if self.rows else attributes
+        served = cast(ServedPartitions, attributes.partitions)
+        return replace(attributes, partitions=served.with_cache(self.rows))
 
 
 @ray.remote(num_cpus=0)
@@ -71,12 +51,12 @@ class _Keeper:
 
 def for_task(task: Task, attributes: Attributes, batch_size: int) -> Cache:
     """This machine's cache. If there is none yet, it is filled for `task`."""
-    served: Any = task.partitions
+    served = cast(ServedPartitions, task.partitions)
     if len(served.mapped) == served.parts:
         return Cache()
     node, budget = ray.get_runtime_context().get_node_id(), served.cache_bytes
     if budget is None:
-        resources = next(own["Resources"] for own in ray.nodes() if own["NodeID"] == node)
+        resources = next(info["Resources"] for info in ray.nodes() if info["NodeID"] == node)
         budget = int(resources["object_store_memory"] * _DEFAULT_SHARE)
     has_rows = any(isinstance(table, NodeType) and table.columns for table in attributes.tables)
     if not budget or not has_rows:
@@ -96,7 +76,7 @@ def for_task(task: Task, attributes: Attributes, batch_size: int) -> Cache:
 def _fill(
     task: Task, attributes: Attributes, batch_size: int, budget: int
 ) -> dict[str, CachedRows]:
-    served: ServedPartitions = task.partitions  # type: ignore[assignment]
+    served = cast(ServedPartitions, task.partitions)
     chances, tables, sizes = reach.chances(task, batch_size), {}, {}
     for table in (t for t in attributes.tables if isinstance(t, NodeType)):
         if columns := {n: c for n, c in table.columns.items() if c.dtype != ARROW and row_size(c)}:
@@ -108,18 +88,17 @@ def _fill(
     candidates = {id_: np.flatnonzero(chances[id_]) for id_ in tables}
     if not any(map(len, candidates.values())):
         return {}
-    order = np.argsort(-np.concatenate([chances[id_][own] for id_, own in candidates.items()]))
-    counts = [len(own) for own in candidates.values()]
+    order = np.argsort(-np.concatenate([chances[id_][ids] for id_, ids in candidates.items()]))
+    counts = list(map(len, candidates.values()))
     fits = np.empty(len(order), np.bool_)
     fits[order] = np.cumsum(np.repeat(list(sizes.values()), counts)[order]) <= budget
     found = {}
-    for (id_, ids), own in zip(candidates.items(), np.split(fits, np.cumsum(counts))):
-        if own.any():
+    for (id_, ids), fitting in zip(candidates.items(), np.split(fits, np.cumsum(counts))):
+        if fitting.any():
             chosen = np.zeros(len(chances[id_]), np.bool_)
-            chosen[ids[own]] = True
-            found[id_] = CachedRows.of(
-                chosen, _read(served, Wanted(id_, tables[id_], ids[own]), sizes[id_])
-            )
+            chosen[ids[fitting]] = True
+            arrays = _read(served, Wanted(id_, tables[id_], ids[fitting]), sizes[id_])
+            found[id_] = CachedRows.of(chosen, arrays)
     return found
 
 
@@ -129,8 +108,8 @@ def _read(served: ServedPartitions, wanted: Wanted, row_bytes: int) -> dict[str,
     for start in range(0, len(wanted.ids), step):
         (rows,) = served.fetch([wanted._replace(ids=wanted.ids[start : start + step])])
         for name, shards in rows.shards.items():
-            own = shards.take(rows.ids)
+            values = shards.take(rows.ids)
             if name not in arrays:
-                arrays[name] = np.empty((len(wanted.ids), *own.shape[1:]), own.dtype)
-            arrays[name][start : start + step] = own
+                arrays[name] = np.empty((len(wanted.ids), *values.shape[1:]), values.dtype)
+            arrays[name][start : start + step] = values
     return arrays

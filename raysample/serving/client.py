@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import ray
 from ray import cloudpickle
+from ray.actor import ActorHandle
 
 from raysample.kernels import book, buffers
 from raysample.kernels.jit import Array
@@ -16,7 +17,7 @@ from raysample.sampling.partitions import LocalPartitions
 from raysample.sampling.rows import Rows, Shards, Wanted
 from raysample.serving import calls, cluster, fleet
 from raysample.serving.actor import Home
-from raysample.serving.cache import Cache
+from raysample.serving.cached_rows import CachedRows
 from raysample.store.location import Location
 from raysample.store.manifest import Manifest, StoreError
 from raysample.store.partition import Partition, map_partition, pack_values
@@ -45,7 +46,6 @@ class ServedPartitions:
         self._is_owner = not self._actors
         if len(self._actors) < self.parts and self._serves(manifest):  # another job may be midway
             self._actors = fleet.start(store, manifest, kernel or "numba", replicas or 1, name)
-        self.identity = f"{self._actors[0][0]._actor_id.hex()}/{local_reads}/{cache_bytes}"
         self._extra: list[Any] = [None] * self.parts
         self._rules: dict[str, Array] = {}
         self._forget()
@@ -54,6 +54,7 @@ class ServedPartitions:
                 raise ValueError(f"'name' is {name!r}, under which another store is being served")
             self._homes = self._find_homes()
             self.kernel = self._homes[0][0].kernel
+            self.identity = f"{self._homes[0][0].actor_id}/{local_reads}/{cache_bytes}"
             asked = {"kernel": kernel, "replicas": replicas}
             for option, running in {"kernel": self.kernel, "replicas": len(self._homes[0])}.items():
                 if asked[option] not in (None, running):
@@ -62,7 +63,7 @@ class ServedPartitions:
                         f"{running!r}. Leave it out to join, or call stop_serving({name!r}) first."
                     )
         except BaseException:
-            fleet.stop(self._actors * self._is_owner)
+            fleet.stop(self._actors if self._is_owner else [])
             raise
 
     def _serves(self, manifest: Manifest) -> bool:
@@ -72,9 +73,10 @@ class ServedPartitions:
         return all(home.files == tuple(f.path for f in manifest.partitions[0]) for home in homes)
 
     def _forget(self) -> None:
-        self._preferred: list[list[Any]] = []
+        self._preferred: list[list[ActorHandle]] = []
         self._mapped: dict[int, Partition] | None = None
-        self._pool, self._cache = buffers.keep(), Cache()
+        self._cache: dict[str, CachedRows] = {}  # by node type id
+        self._pool = buffers.keep()
 
     def _find_homes(self) -> list[list[Home]]:
         by_replica = [
@@ -100,8 +102,8 @@ class ServedPartitions:
         )
 
     def draw(self, query: Query) -> Drawn:
-        def ask(requests: dict[int, Query]) -> dict[int, Drawn]:
-            return self.ask(LocalPartitions.draw, {part: (own,) for part, own in requests.items()})
+        def ask(queries: dict[int, Query]) -> dict[int, Drawn]:
+            return self.ask(LocalPartitions.draw, {part: (one,) for part, one in queries.items()})
 
         return draw_by_owner(query, self.parts, ask)
 
@@ -122,7 +124,7 @@ class ServedPartitions:
         """Each remote row is requested once."""
         requests: dict[int, list[tuple[int, Wanted]]] = {}
         routes = [self._route(number, one, requests) for number, one in enumerate(wanted)]
-        answers = self.ask(_read_rows, {part: (own,) for part, own in requests.items()})
+        answers = self.ask(_read_rows, {part: (asked,) for part, asked in requests.items()})
         found = []
         for number, (one, (rows, cached)) in enumerate(zip(wanted, routes)):
             sources = [
@@ -143,7 +145,7 @@ class ServedPartitions:
             return Rows({}, one.ids, len(one.ids)), []
         count = next(table.count for table in self.schema.tables if table.id == one.table)
         unique, places = distinct(one.ids.astype(self.schema.index_dtype, copy=False), count)
-        cache = self._cache.rows.get(one.table)
+        cache = self._cache.get(one.table)
         cached = [cache.arrays] if cache and set(one.arrays) <= set(cache.arrays) else []
         slots, codes = self.parts + len(cached), np.empty(len(unique), np.int64)
         rest, remote = np.arange(len(unique)), 0
@@ -151,32 +153,27 @@ class ServedPartitions:
             held, rows = cache.find(unique)
             codes[held], rest = book.ids_at(self.parts, rows, slots), np.flatnonzero(~held)
         # Without any row, partition 0 still tells the arrays' dtypes and shapes.
-        for part, own in (book.split(unique[rest], self.parts) or {0: rest}).items():
-            ids = unique[own := rest[own]]
+        for part, chosen in (book.split(unique[rest], self.parts) or {0: rest}).items():
+            positions = rest[chosen]
             if part in self.mapped:
-                codes[own] = book.ids_at(
-                    part, book.rows_of(ids, self.parts).astype(np.int64), slots
-                )
+                rows = book.rows_of(unique[positions], self.parts).astype(np.int64)
             else:
-                requests.setdefault(part, []).append((number, one._replace(ids=ids)))
-                codes[own], remote = (
-                    book.ids_at(part, np.arange(len(own)), slots),
-                    remote + len(own),
-                )
-        return Rows(
-            {}, codes.take(places), len(rest) - remote, remote, len(unique) - len(rest)
-        ), cached
+                requests.setdefault(part, []).append((number, one._replace(ids=unique[positions])))
+                rows, remote = np.arange(len(positions)), remote + len(positions)
+            codes[positions] = book.ids_at(part, rows, slots)
+        local, hits = len(rest) - remote, len(unique) - len(rest)
+        return Rows({}, codes.take(places), local, remote, hits), cached
 
     def share(self, value: Any) -> Any:
         return ray.put(value)
 
     def extended(self, arrays: Sequence[dict[str, Array]]) -> ServedPartitions:
-        return self._changed(_extra=[ray.put(own) if own else None for own in arrays])
+        return self._changed(_extra=[ray.put(extra) if extra else None for extra in arrays])
 
     def with_rules(self, rules: dict[str, Array]) -> ServedPartitions:
         return self._changed(_rules=rules)
 
-    def with_cache(self, cache: Cache) -> ServedPartitions:
+    def with_cache(self, cache: dict[str, CachedRows]) -> ServedPartitions:
         return self._changed(_cache=cache)
 
     def _changed(self, **changes: Any) -> ServedPartitions:
@@ -193,8 +190,8 @@ class ServedPartitions:
 
     def __getstate__(self) -> tuple[cluster.Address, bytes]:
         """Only Ray's pickler keeps object references whole."""
-        own = {"_is_owner": False, "_preferred": [], "_mapped": None, "_cache": Cache()}
-        return cluster.address(), cloudpickle.dumps(self.__dict__ | own)
+        reset = {"_is_owner": False, "_preferred": [], "_mapped": None, "_cache": {}}
+        return cluster.address(), cloudpickle.dumps(self.__dict__ | reset)
 
     def __setstate__(self, state: tuple[cluster.Address, bytes]) -> None:
         cluster.join(state[0])
@@ -208,7 +205,6 @@ def _read_rows(
     for number, one in wanted:
         for name, packed in one.arrays.items():
             shards = local.shards(name, packed)
-            found[number][name] = (
-                pack_values(shards.take_arrow(one.ids)) if packed else shards.take(one.ids)
-            )
+            values = pack_values(shards.take_arrow(one.ids)) if packed else shards.take(one.ids)
+            found[number][name] = values
     return found

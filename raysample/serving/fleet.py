@@ -1,10 +1,9 @@
 """Starting, finding and stopping a graph's actors: for each partition, one for each replica."""
 
 import contextlib
-from itertools import count, takewhile
-from typing import Any
 
 import ray
+from ray.actor import ActorHandle
 from ray.exceptions import RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
@@ -18,11 +17,11 @@ _NAMESPACE = "raysample"
 
 def start(
     store: Location, manifest: Manifest, kernel: str, replicas: int, name: str | None
-) -> list[list[Any]]:
+) -> list[list[ActorHandle]]:
     sizes = manifest.partition_bytes()
     nodes = placement.place(sizes, placement.free_memory(store, manifest), replicas)
 
-    def start_one(part: int, replica: int, node: str) -> Any:
+    def start_one(part: int, replica: int, node: str) -> ActorHandle:
         options = {
             "memory": sizes[part],
             "scheduling_strategy": NodeAffinitySchedulingStrategy(node, soft=True),
@@ -34,25 +33,24 @@ def start(
         actor_class = PartitionActor.options(**options)  # type: ignore[attr-defined]
         return actor_class.remote(store, manifest.only(part), part, kernel)
 
-    return [[start_one(p, r, node) for r, node in enumerate(own)] for p, own in enumerate(nodes)]
+    return [[start_one(p, r, nodes[p][r]) for r in range(replicas)] for p in range(len(sizes))]
 
 
-def find(name: str) -> list[list[Any]]:
+def find(name: str) -> list[list[ActorHandle]]:
     """The actors that serve under a name."""
+    fleet: list[list[ActorHandle]] = []
+    while True:
+        replicas: list[ActorHandle] = []
+        with contextlib.suppress(ValueError):  # there is no further replica
+            while True:
+                replicas.append(ray.get_actor(f"{name}/{len(fleet)}/{len(replicas)}", _NAMESPACE))
+        if not replicas:
+            return fleet
+        fleet.append(replicas)
 
-    def get(part: int, replica: int) -> Any:
-        with contextlib.suppress(ValueError):
-            return ray.get_actor(f"{name}/{part}/{replica}", _NAMESPACE)
-        return None
 
-    def replicas(part: int) -> list[Any]:
-        return list(takewhile(lambda actor: actor is not None, (get(part, r) for r in count())))
-
-    return list(takewhile(len, map(replicas, count())))
-
-
-def stop(fleet: list[list[Any]]) -> None:
-    actors = [actor for own in fleet for actor in own]
+def stop(fleet: list[list[ActorHandle]]) -> None:
+    actors = [actor for replicas in fleet for actor in replicas]
     with contextlib.suppress(RayError):
         ray.get([actor.remove_copy.remote() for actor in actors], timeout=10)
     for actor in actors:

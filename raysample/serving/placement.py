@@ -2,6 +2,7 @@
 
 import ray
 from pyarrow import fs
+from ray.autoscaler.v2.sdk import get_cluster_status
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from raysample.store.location import Location
@@ -49,5 +50,10 @@ def nodes_that_see(file: Location) -> list[str]:
 def free_memory(store: Location, manifest: Manifest) -> dict[str, float]:
     """The unreserved memory of each node that can read the store."""
     nodes = nodes_that_see(store / manifest.partitions[0][0].path)
-    free = ray._private.state.available_resources_per_node()
-    return {node: free.get(node, {}).get("memory", 0.0) for node in nodes}
+    status = get_cluster_status(ray.get_runtime_context().gcs_address)
+    free = dict.fromkeys(nodes, 0.0)
+    for node in (*status.active_nodes, *status.idle_nodes):
+        for usage in node.resource_usage.usage:
+            if usage.resource_name == "memory" and node.node_id in free:
+                free[node.node_id] = usage.total - usage.used
+    return free
