@@ -2,19 +2,21 @@
 
 import contextlib
 import os
+import sys
 import tempfile
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
+from datetime import timedelta
 from pathlib import Path
-from typing import Any
-from unittest import mock
+from typing import Any, TextIO
 
 import ray
 import ray.train.torch
+import torch.distributed as dist
 from ray import cloudpickle
+from ray.data import Dataset
 from ray.train import CheckpointConfig, FailureConfig, RunConfig, ScalingConfig
-from ray.train.torch import config as torch_backend
 
 from raysample.serving import cluster
 from raysample.store.checks import checked_count
@@ -25,84 +27,119 @@ _RESTARTS = 3
 
 @dataclass
 class TorchConfig(ray.train.torch.TorchConfig):
-    """Ray Train's, but workers on a loopback-only Ray meet through a file. torch's own meeting
-    point listens on every interface."""
+    """Ray Train's `TorchConfig`, for a `TorchTrainer` of your own. On a Ray that listens on
+    loopback only, the workers meet through a file, as torch's own meeting point listens on every
+    interface. On any other Ray it changes nothing.
+
+    Args:
+        backend: torch's backend. By default "nccl" for workers with GPUs, and otherwise "gloo".
+        init_method: "env" or "tcp": how workers meet on a Ray that is not loopback-only.
+        timeout_s: Seconds after which a collective operation fails.
+
+    Returns:
+        A value for `TorchTrainer(torch_config=...)`.
+
+    Example:
+        >>> import raysample
+        >>> raysample.train.TorchConfig(backend="gloo", timeout_s=60).backend
+        'gloo'
+    """
 
     @property
     def backend_cls(self) -> type:
         return _Backend
 
 
-class _Backend(torch_backend._TorchBackend):
-    def on_start(self, worker_group: Any, backend_config: Any) -> None:
+class _Backend(ray.train.torch.TorchConfig().backend_cls):  # type: ignore[misc]
+    def on_start(self, worker_group: Any, backend_config: TorchConfig) -> None:
         if not cluster.is_private():
             super().on_start(worker_group, backend_config)
             return
         self._folder = tempfile.TemporaryDirectory(prefix="raysample-")
-        default = "nccl" if worker_group.get_resources_per_worker().get("GPU") else "gloo"
-        worker_group.execute(torch_backend._set_torch_distributed_env_vars)
-        joining = [
-            worker_group.execute_single_async(
-                rank,
-                torch_backend._setup_torch_process_group,
-                backend=backend_config.backend or default,
-                world_rank=rank,
-                world_size=len(worker_group),
-                init_method=(Path(self._folder.name) / "ranks").as_uri(),
-                timeout_s=backend_config.timeout_s,
-            )
-            for rank in range(len(worker_group))
-        ]
-        ray.get(joining)
+        worker_group.execute(_meet, Path(self._folder.name) / "ranks", backend_config)
 
 
-def _most(resource: str) -> float:
-    """What the cluster has, or may grow to."""
-    growth = ray._private.state.state.get_max_resources_from_cluster_config() or {}
-    return float(max(ray.cluster_resources().get(resource, 0), growth.get(resource, 0)))
+def _meet(file: Path, config: TorchConfig) -> None:
+    """Join the process group, in the environment that Ray Train's own backend sets up."""
+    context, device = ray.train.get_context(), ray.train.torch.get_device()
+    rank, size = context.get_world_rank(), context.get_world_size()
+    os.environ.update(
+        RANK=str(rank),
+        WORLD_SIZE=str(size),
+        LOCAL_RANK=str(context.get_local_rank()),
+        LOCAL_WORLD_SIZE=str(context.get_local_world_size()),
+        NODE_RANK=str(context.get_node_rank()),
+        ACCELERATE_TORCH_DEVICE=str(device),
+    )
+    os.environ.setdefault("TORCH_NCCL_ASYNC_ERROR_HANDLING", "1")
+    backend = config.backend or ("nccl" if device.type == "cuda" else "gloo")
+    dist.init_process_group(backend, file.as_uri(), timedelta(seconds=config.timeout_s), size, rank)
 
 
-def _without_dashboard_warnings() -> Any:
+class _Hushed:
     """A local Ray has no dashboard, of which one of Ray Train's actors warns every second."""
-    show = ray._private.worker.print_worker_logs
 
-    def show_others(logs: dict[str, Any], *args: Any, **kwargs: Any) -> None:
-        if logs.get("actor_name") != "PlacementGroupCleaner":
-            show(logs, *args, **kwargs)
+    def __init__(self, stream: TextIO) -> None:
+        self._stream, self._dropped = stream, False
 
-    return mock.patch.object(ray._private.worker, "print_worker_logs", show_others)
+    def write(self, text: str) -> int:
+        is_its_end = self._dropped and text == "\n"  # `print` writes that apart
+        self._dropped = "Failed to query Ray Train Controller actor state" in text
+        return len(text) if self._dropped or is_its_end else self._stream.write(text)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
 
 
-def fit(
-    train_fn: Callable[[Any], Any],
-    config: Any,
+def fit[Config](
+    train_fn: Callable[[Config], Any],
+    config: Config,
     workers: int | None = None,
     storage: str | None = None,
-    datasets: dict[str, Any] | None = None,
+    datasets: dict[str, Dataset] | None = None,
 ) -> Any:
-    """Run `train_fn(config)` on `workers` ranks, on GPUs if the cluster has any, and start them
-    again if one is lost. Returns what rank 0 returns or, failing that, last reported.
+    """Run `train_fn(config)` on several ranks under Ray Train, on GPUs if the cluster has any. If
+    a rank is lost, all start again, up to three times.
 
-    Checkpoints go to `storage`, a folder or URI that all nodes share; a run that finds one there
-    resumes from it. On one machine the default is a temporary folder.
+    Args:
+        train_fn: What each rank runs, in a process group that is ready.
+        config: Its argument, such as a loader or a dict of settings.
+        workers: The number of ranks. By default one for each GPU, or else two if there are as many
+            CPUs. More than a local Ray holds is an error; on a cluster they wait for new nodes.
+        storage: A folder or URI for checkpoints, which all nodes share. A run that finds one there
+            resumes from it. On one machine the default is a temporary folder.
+        datasets: Datasets to split among the ranks, for `ray.train.get_dataset_shard`.
+
+    Returns:
+        What rank 0 returns or, if that is None, the metrics that it last reported.
+
+    Example:
+        >>> import raysample
+        >>> def train(config):
+        ...     import torch.distributed as dist
+        ...     return config["batch_size"] * dist.get_world_size()
+        >>> raysample.train.fit(train, {"batch_size": 64}, workers=1)
+        64
     """
     cluster.connect()
-    resource = "GPU" if _most("GPU") else "CPU"
+    resource = "GPU" if ray.cluster_resources().get("GPU") else "CPU"
+    most = int(ray.cluster_resources().get(resource, 0))
     if workers is None:
-        workers = int(ray.cluster_resources().get("GPU", 0) or max(min(_most(resource), 2), 1))
-    if checked_count(workers, "workers", 1) > _most(resource):
-        raise ValueError(
-            f"'workers' is {workers}, but the cluster has only {_most(resource):g} {resource}s"
-        )
+        workers = most if resource == "GPU" else min(most or 2, 2)
+    if checked_count(workers, "workers", 1) > most:
+        message = f"'workers' is {workers}, but the cluster has only {most} {resource}s"
+        if cluster.is_private():
+            raise ValueError(message)
+        warnings.warn(f"{message}. Training waits until more nodes join.", stacklevel=2)
     environment = {"RAY_TRAIN_ENABLE_PRINT_PATCH": "0"}  # which would show each line twice
 
-    def pickled(own_config: Any) -> Any:
+    def pickled(rank_config: Config) -> bytes:
         """Ray Train refuses to return tensors."""
-        return cloudpickle.dumps(train_fn(own_config))
+        return cloudpickle.dumps(train_fn(rank_config))
 
     with contextlib.ExitStack() as stack:
         if cluster.is_private():
-            stack.enter_context(_without_dashboard_warnings())
+            stack.enter_context(contextlib.redirect_stderr(_Hushed(sys.stderr)))
         if storage is None:
             storage = stack.enter_context(tempfile.TemporaryDirectory(prefix="raysample-"))
             if sum(node["Alive"] for node in ray.nodes()) > 1:

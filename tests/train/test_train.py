@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -81,6 +82,16 @@ def test_two_trainers_on_two_cpus_beside_eight_partitions(local_ray, tmp_path):
 def test_more_workers_than_the_cluster_can_hold_is_an_error(local_ray):
     with pytest.raises(ValueError, match="'workers' is 3, but the cluster has only 2 CPUs"):
         train.fit(print, None, 3)
+
+
+def test_fit_is_quiet_and_sets_up_the_ranks_as_ray_train_does(local_ray, capfd):
+    def work(names):
+        time.sleep(3)
+        return [os.environ[name] for name in names]
+
+    names = ["RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE", "NODE_RANK"]
+    assert train.fit(work, names, 1) == ["0", "1", "0", "1", "0"]
+    assert "Failed to query" not in capfd.readouterr().err
 
 
 def test_state_is_saved_without_pickle(tmp_path):
