@@ -2,6 +2,7 @@
 PYTHON_VERSION := $(shell cat .python-version)
 BIN := .venv/bin
 UV := .uv/bin/uv
+OLDEST_RAY := 2.58.0
 CONDA := micromamba create --quiet --yes --channel conda-forge --prefix
 
 # Trust the certificates that the system trusts, as behind a company's proxy.
@@ -10,7 +11,7 @@ export UV_SYSTEM_CERTS ?= true
 # worker would otherwise compile torch and Ray anew.
 export UV_COMPILE_BYTECODE ?= true
 
-.PHONY: demo test test-slow lint parity wheel bench peers
+.PHONY: demo test test-slow test-oldest-ray lint parity wheel bench peers
 
 demo: .venv/ready
 	$(BIN)/python jobs/train_node.py
@@ -20,6 +21,11 @@ test: lint
 
 test-slow: .venv/ready
 	$(BIN)/python -m pytest -m slow
+
+# The served tests, with the oldest Ray that pyproject.toml allows in front of the pinned one.
+test-oldest-ray: .venv/ready .peers/ray-$(OLDEST_RAY)/ready
+	PYTHONPATH=$(CURDIR)/.peers/ray-$(OLDEST_RAY) $(BIN)/python -m pytest \
+	    tests/serving tests/pipeline tests/train tests/bess/test_rows.py
 
 lint: .venv/ready
 	$(BIN)/ruff check .
@@ -68,6 +74,10 @@ $(UV):
 .peers/dgl/ready:
 	$(CONDA) $(@D) python=3.11 pip 'numpy<2' pandas pydantic pyyaml 'dgl=2.3.0=py311h1772aec_0' \
 	    'torchdata<0.9'
+	touch $@
+
+.peers/ray-%/ready: | .venv/ready $(UV)
+	$(UV) pip install --quiet --python .venv --target $(@D) --no-deps ray==$*
 	touch $@
 
 .peers/s3/ready:
