@@ -55,7 +55,7 @@ def _peer_loaders(data: Any, sampler: NeighborSampler) -> Iterator[Any]:
 def main() -> None:
     data, convs = graphs.load("large"), models.sage().cuda()
     del data.edge_time, data.edge_weight
-    sampler, on_gpu = NeighborSampler(data, list(LARGE.fanouts)), copy.copy(data).cuda("x")
+    sampler, on_gpu = NeighborSampler(data, list(LARGE.fanouts)), copy.copy(data).to("cuda", "x")
     places = {
         "in host memory": (data, data),
         "on the GPU": (on_gpu, raysample.open_graph(graphs.store("large"))),

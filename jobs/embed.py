@@ -50,7 +50,7 @@ class Embedder:
         if not fits:
             raise ValueError("The model was trained on a graph with other types or features")
         for what, names in harness.feature_names(graph).items():
-            if saved.get("features", {}).get(what, names) != names:
+            if saved["features"].get(what, names) != names:
                 raise ValueError(f"The model was trained on other columns or categories in {what}")
         self.attrs = temporal.attrs(self.spec) if self.spec else ["x"]
         if self.spec:

@@ -76,7 +76,7 @@ def check_keys(spec: dict[str, Any], graph: Any) -> None:
     for key, own in spec["nodes"].items():
         if own["ids"] and (
             own["ids"] != min(graph.num_nodes_dict[key], _MOST_IDS)
-            or (own.get("keys") and own["keys"] != _key_digest(graph, key))  # older models lack it
+            or own["keys"] != _key_digest(graph, key)
         ):
             raise ValueError(
                 f"The model has an embedding for each {key!r} that it was trained on, and this "

@@ -19,7 +19,7 @@ from .loaders.link import LinkNeighborLoader as LinkNeighborLoader
 from .loaders.multiview import MultiViewLoader as MultiViewLoader
 from .loaders.node import NeighborLoader as NeighborLoader
 from .loaders.sampler import NeighborSampler as NeighborSampler
-from .sampling.custom import Edges as Edges
 from .sampling.custom import Hops as Hops
 from .sampling.custom import Recipe as Recipe
+from .sampling.subgraph import Edges as Edges
 from .store.manifest import StoreError as StoreError

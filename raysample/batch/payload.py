@@ -122,6 +122,8 @@ class Payload:
         if not isinstance(rows, Tensor):
             if lookup.view:
                 raise TypeError(f"A view cannot change '{name}', which is not a tensor")
+            if isinstance(rows, list):  # padding, or an edge that a recipe made up
+                return [row if id_ >= 0 else None for row, id_ in zip(rows, ids.tolist())]
             return rows
         kept = np.ones(rows.movedim(foreign.axis, 0).shape, np.bool_)
         lookup.erase(table, slice(None), kept)

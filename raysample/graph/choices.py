@@ -17,13 +17,15 @@ def is_time_range(spec: Any) -> bool:
     return is_pair or isinstance(spec, slice | range)
 
 
-def is_mask(values: Any, table: NodeType | EdgeType, name: str) -> bool:
-    """Where ids may stand too. Integers that could be either are an error."""
+def is_mask(values: Any, table: NodeType | EdgeType, schema: Schema, name: str) -> bool:
+    """Where ids may stand too. Integers that could be a mask, of any type, are an error."""
     numbers = as_numbers(values)
-    if numbers.size == table.count > 2 and _are_zeros_and_ones(numbers):
+    sizes = [other.count for other in schema.node_types]
+    has_a_masks_size = numbers.size >= table.count or numbers.size in sizes
+    if has_a_masks_size and min(numbers.size, table.count) > 2 and _are_zeros_and_ones(numbers):
         raise ValueError(
-            f"'{name}' holds {table.count} zeros and ones, which may be a mask or the ids 0 and 1. "
-            "For a mask, pass booleans: `mask.bool()`."
+            f"'{name}' holds {numbers.size} zeros and ones, which may be a mask or the ids 0 and "
+            "1. For a mask, pass booleans: `mask.bool()`."
         )
     return bool(numbers.dtype == np.bool_)
 

@@ -142,13 +142,18 @@ class Graph:
         for place in reverses.places(edge_type, reverses.direct(edge_type)):
             if place == Place(edge_type, False):
                 continue
-            by_time = edge_type.own_time and place.edge_type.own_time
-            if by_time:
-                names = self.time_name(edge_type), self.time_name(place.edge_type)
-                by_time = reverses.keeps_time(edge_type, place, names)
+            by_time = self.keeps_time(edge_type, place)
             by_relation = reverses.keeps_relation(edge_type, place)
-            echoes.append(splits.Echo(edge_type, *place, by_time, by_relation))
+            inverses = reverses.inverses(edge_type, place) if by_relation else ()
+            echoes.append(splits.Echo(edge_type, *place, by_time, by_relation, inverses))
         return echoes
+
+    def keeps_time(self, edge_type: EdgeType, place: Place) -> bool:
+        """Whether both have their own times, and a link stands in that place at its own."""
+        if not (edge_type.own_time and place.edge_type.own_time):
+            return False
+        names = self.time_name(edge_type), self.time_name(place.edge_type)
+        return self.reverses().keeps_time(edge_type, place, names)
 
     def mask(self, table: NodeType | EdgeType, spec: Any, name: str) -> Array:
         """A user's mask for the argument `name`: as given, or the attribute that it names."""
@@ -219,7 +224,7 @@ class Graph:
             raise ValueError(f"There is no attribute {name!r}; the attributes are {known}")
         if ids is None:
             return self.rows(having[0], name)
-        if choices.is_mask(ids, having[0], "ids"):
+        if choices.is_mask(ids, having[0], self.schema, "ids"):
             ids = np.flatnonzero(choices.checked_mask(having[0], ids, "ids"))
         return self.rows(having[0], name, _ids(as_numbers(ids), having[0]))
 

@@ -4,6 +4,7 @@ The answer goes by the edges. A sample of one type's edges is looked up, turned 
 type. The sample is chosen by edge id, so the answer is the same for any number of partitions.
 """
 
+from collections import Counter
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -13,6 +14,7 @@ from raysample.kernels import augment, book
 from raysample.kernels.jit import Array
 from raysample.sampling import pairs
 from raysample.sampling.partitions import LocalPartitions, Partitions, ask_all
+from raysample.sampling.relations import Inverses
 from raysample.store.schema import EdgeType
 
 EdgeKey = tuple[str, str, str]
@@ -20,6 +22,8 @@ ReadRows = Callable[[EdgeType, str, Array], Array]  # an attribute of some edges
 
 NEARLY_ALL = 0.8
 _SAMPLE_SIZE = 1024  # which gives a share to within about 0.01
+_TRIPLES_SAMPLE_SIZE = 16_384  # with relations, each of which is judged on its own
+_FEWEST_TRIPLES = 8  # of a relation, for it to have an inverse
 _FEWEST = 16  # pairs, for a type that is not exactly undirected to count as such
 
 
@@ -46,26 +50,32 @@ class Reverses:
 
         Such a type is its twin; or it holds hardly any pairs but these, and so gives them away; or
         it holds nearly all of these among others, as when only one of two twins was split. In the
-        last case a type that has a twin of its own is that one's reverse, and not this one's.
+        last case a type that has a twin of its own is that one's reverse, and not this one's,
+        unless the twin was derived from it.
         """
         return [
             other
             for other in self._opposite(edge_type.key)
             if self._are_twins(edge_type, other)
             or self._holds(edge_type, other)
-            or (self._holds(other, edge_type) and not self._twins(other))
+            or (self._holds(other, edge_type) and not self._has_an_origin(other))
         ]
 
     def of_absent_type(self, key: EdgeKey, src: Array, dst: Array) -> list[EdgeType]:
         """`direct` for labels of a type that has no edges, in whose place the labels speak."""
-        known = np.flatnonzero(dst >= 0)
-        sample = known[:: max(len(known) // _SAMPLE_SIZE, 1)]
-        return [
-            other
-            for other in self._opposite(key)
-            if _are_named_alike(key, other.key)
-            or _is_nearly_all(pairs.are_linked(self._whole(), other, dst[sample], src[sample]))
-        ]
+        sample = slice(None, None, max(len(src) // _SAMPLE_SIZE, 1))
+
+        def is_reverse(other: EdgeType) -> bool:
+            if _is_nearly_all(pairs.are_linked(self._whole(), other, dst[sample], src[sample])):
+                return True
+            if len(src) < NEARLY_ALL * other.count:  # too few to hold nearly all of its edges
+                return False
+            _, their_src, their_dst = self._sample(other)
+            width = self._schema.ends(key)[1].count
+            codes = src.astype(np.int64) * width + dst
+            return _is_nearly_all(np.isin(their_dst * width + their_src, codes))
+
+        return [t for t in self._opposite(key) if _are_named_alike(key, t.key) or is_reverse(t)]
 
     def places(self, edge_type: EdgeType | None, direct: list[EdgeType]) -> list[Place]:
         """Wherever a link of this type may stand, given its direct reverses.
@@ -110,14 +120,33 @@ class Reverses:
             return False
         if place.edge_type == edge_type and not (place.flipped and self.is_undirected(edge_type)):
             return True
-        return self._keeps(edge_type, place, *[edge_type.RELATIONS] * 2)
+        return self._share_kept(edge_type, place, *[edge_type.RELATIONS] * 2) >= NEARLY_ALL
+
+    def inverses(self, edge_type: EdgeType, place: Place) -> Inverses:
+        """Where `keeps_relation` holds for the type as a whole, some relations may still have an
+        inverse: another under which nearly all of their links stand turned round."""
+        if not place.flipped:
+            return ()
+        if (key := ("inverses", edge_type.id, place.edge_type.id)) not in self._memo:
+            relations, found, there = self._compared(edge_type, place, *[edge_type.RELATIONS] * 2)
+            totals = Counter(relations.tolist())
+            matches = set(zip(found.tolist(), there.tolist()))  # each edge counts once
+            counts = Counter((int(relations[edge]), relation) for edge, relation in matches)
+            self._memo[key] = tuple(
+                (first, second)
+                for (first, second), count in sorted(counts.items())
+                if first != second and count >= max(NEARLY_ALL * totals[first], _FEWEST_TRIPLES)
+            )
+        inverses: Inverses = self._memo[key]
+        return inverses
 
     def keeps_time(self, edge_type: EdgeType, place: Place, names: tuple[str, str]) -> bool:
         """Whether a link stands in that place at its own time, so that an edge at another time is
-        another event. `names` are those of the two types' times."""
-        if place.edge_type not in self._twins(edge_type):
+        another event. One of the two may lack events. `names` are those of their times."""
+        other = place.edge_type
+        if other == edge_type or self._share_kept(edge_type, place, *names) == 1:
             return True
-        return self._keeps(edge_type, Place(place.edge_type, True), *names)
+        return self._share_kept(other, Place(edge_type, place.flipped), *names[::-1]) == 1
 
     def _opposite(self, key: EdgeKey) -> list[EdgeType]:
         types = self._schema.edge_types
@@ -125,6 +154,10 @@ class Reverses:
 
     def _twins(self, edge_type: EdgeType) -> list[EdgeType]:
         return [one for one in self._opposite(edge_type.key) if self._are_twins(edge_type, one)]
+
+    def _has_an_origin(self, edge_type: EdgeType) -> bool:
+        """Whether it has a twin other than the one that `ToUndirected` makes from it."""
+        return any(twin.key[1] != f"rev_{edge_type.key[1]}" for twin in self._twins(edge_type))
 
     def _are_twins(self, first: EdgeType, second: EdgeType) -> bool:
         """Whether each type is the other turned round, or nearly, or is named so."""
@@ -144,20 +177,28 @@ class Reverses:
             self._memo[key] = _is_nearly_all(found) and (holder != held or len(found) >= _FEWEST)
         return bool(self._memo[key])
 
-    def _keeps(self, edge_type: EdgeType, place: Place, name: str, name_there: str) -> bool:
-        """Whether the pairs that also stand in that place nearly all have the same value there."""
-        if (key := ("keeps", edge_type.id, place.edge_type.id, place.flipped, name)) in self._memo:
-            return bool(self._memo[key])
+    def _share_kept(self, edge_type: EdgeType, place: Place, name: str, name_there: str) -> float:
+        """Of the edges whose pair also stands in that place, those with the same value there."""
+        if (
+            key := ("kept", edge_type.id, place.edge_type.id, place.flipped, name)
+        ) not in self._memo:
+            values, found, there = self._compared(edge_type, place, name, name_there)
+            kept = np.unique(found[values[found] == there])
+            self._memo[key] = len(kept) / len(np.unique(found)) if len(found) else 1.0
+        return float(self._memo[key])
+
+    def _compared(
+        self, edge_type: EdgeType, place: Place, name: str, name_there: str
+    ) -> tuple[Array, Array, Array]:
+        """The sampled edges' values. Then, for each edge that one of their pairs has in that
+        place: the sampled edge's position, and the value there."""
         ids, src, dst = self._sample(edge_type)
         found, ids_there = pairs.edges_between(self._viewed, place.edge_type, *place.ends(src, dst))
-        values = self._read(edge_type, name, ids[found]).ravel()
-        is_same = values == self._read(place.edge_type, name_there, ids_there).ravel()
-        keeps = len(np.unique(found[is_same])) >= NEARLY_ALL * len(np.unique(found))
-        self._memo[key] = keeps
-        return keeps
+        there = self._read(place.edge_type, name_there, ids_there)
+        return self._read(edge_type, name, ids).ravel(), found, there.ravel()
 
     def _sample(self, edge_type: EdgeType) -> Array:
-        """int64 [3, about `_SAMPLE_SIZE`]: the ids, sources and destinations of some edges."""
+        """int64 [3, sample]: the ids, sources and destinations of some edges."""
         if (key := ("sample", edge_type.id)) not in self._memo:
             self._memo[key] = np.concatenate(ask_all(self._viewed, _sample_edges, edge_type), 1)
         sample: Array = self._memo[key]
@@ -178,7 +219,8 @@ def _is_nearly_all(found: Array) -> bool:
 def _sample_edges(local: LocalPartitions, edge_type: EdgeType) -> Array:
     partition = local.only
     colptr, edges = (partition.arrays[f"{edge_type.id}/{name}"] for name in ("colptr", "edges"))
-    positions = augment.drawn_edges(edges, augment.threshold(_SAMPLE_SIZE / (edge_type.count or 1)))
+    size = _TRIPLES_SAMPLE_SIZE if edge_type.has_relations else _SAMPLE_SIZE
+    positions = augment.drawn_edges(edges, augment.threshold(size / (edge_type.count or 1)))
     columns = np.searchsorted(colptr, positions.astype(colptr.dtype), "right") - 1
     dst = book.ids_at(partition.index, columns, partition.parts)
     return np.stack([edges[positions, 1], edges[positions, 0], dst], dtype=np.int64)

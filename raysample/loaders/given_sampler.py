@@ -27,6 +27,11 @@ def sampler_for(data: GraphLike, given: NeighborSampler | None, **options: Any) 
     return given
 
 
+def graph_for(data: GraphLike, sampler: NeighborSampler) -> Graph:
+    """A given sampler's graph has the same edges as `data`, but maybe other attributes."""
+    return data if isinstance(data, Graph) else sampler.graph
+
+
 def _check_agrees(sampler: NeighborSampler, data: GraphLike, options: dict[str, Any]) -> None:
     """A given sampler decides how to sample, so the loader's arguments must not say otherwise."""
     graph, schema = sampler.graph, sampler.graph.schema

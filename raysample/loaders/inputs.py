@@ -72,7 +72,7 @@ def node_inputs(
         nodes = np.arange(node_type.count)
     elif _has_a_time_for_each(nodes, time):
         pass  # so zeros and ones are ids: a mask would have a time for each one
-    elif isinstance(nodes, str) or choices.is_mask(nodes, node_type, "input_nodes"):
+    elif isinstance(nodes, str) or choices.is_mask(nodes, node_type, graph.schema, "input_nodes"):
         nodes = np.flatnonzero(graph.mask(node_type, nodes, "input_nodes"))
         input_id = nodes if input_id is None else input_id
     return seed_inputs(graph, node_type, nodes, time, input_id, time_attr)

@@ -1,6 +1,6 @@
 """Users' labelled links, checked."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -28,6 +28,20 @@ class Labels:
     inputs: LinkInputs
     are_shown: bool  # each is an edge that the graph shows, from no later than the label's time
     are_past: bool  # some are stored edges from before their label's time, which hides no such edge
+    _reverses: list[list[EdgeType]] = field(default_factory=list)  # once they are known
+
+    def reverses(self, graph: Graph) -> list[EdgeType]:
+        """The types that the edges show to be direct reverses of the labels' type."""
+        if self.edge_type is not None and self.edge_type.count:
+            return graph.reverses().direct(self.edge_type)
+        if not self._reverses:
+            (src, dst, _), values = self.inputs.links, self.inputs.labels
+            is_link = dst >= 0
+            if values is not None and values.ndim == 1 and values.any():  # 0 marks a negative
+                is_link &= values != 0
+            found = graph.reverses().of_absent_type(self.inputs.key, src[is_link], dst[is_link])
+            self._reverses.append(found)
+        return self._reverses[0]
 
 
 def _names_two_node_types(schema: Schema, key: Any) -> bool:
@@ -134,9 +148,11 @@ def link_inputs(
 
 
 def require_times(graph: Graph, labels: Labels, index: Any, time_attr: Any) -> None:
-    """Pairs that came without times would see a timed store's whole future."""
-    is_timed = graph.schema.times is not None and time_attr is not False
-    if is_timed and labels.inputs.links.times is None and not _is_choice(index):
+    """Links that came without times would see a timed store's whole future. Stored edges of a type
+    without times hold at all times, unless their reverses have some."""
+    if graph.schema.times is None or time_attr is False or labels.inputs.links.times is not None:
+        return
+    if not _is_choice(index) or any(other.own_time for other in labels.reverses(graph)):
         raise ValueError(
             "The graph has times, but the pairs in 'edge_label_index' have none. Pass "
             "'edge_label_time', so that each sees only its past; or time_attr=False, to let them "
@@ -209,6 +225,7 @@ def spare_zero(graph: Graph, labels: Labels, given: Any) -> Labels:
         )
     if not every.is_floating_point() and (every + 1 < every).any():  # the type's last value
         values = values.long()
+    labels.reverses(graph)  # while a 0 still tells which are no links
     shifted = values + 1
     column = structs.replace(inputs.label_column, dtype=dtype_name(shifted.dtype))
     return replace(labels, inputs=replace(inputs, labels=as_bits(shifted), label_column=column))

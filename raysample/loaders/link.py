@@ -1,6 +1,7 @@
 """`LinkNeighborLoader`: batches around labelled links and their negatives."""
 
 import copy
+import dataclasses
 from collections.abc import Iterable
 from typing import Any, Unpack
 
@@ -12,7 +13,7 @@ from torch_geometric.sampler.base import SubgraphType
 
 from raysample.kernels.jit import Array
 from raysample.loaders import link_rules
-from raysample.loaders.given_sampler import sampler_for
+from raysample.loaders.given_sampler import graph_for, sampler_for
 from raysample.loaders.labels import link_inputs, require_times, spare_zero, split_edge_type
 from raysample.loaders.loader import Loader
 from raysample.loaders.order import Order
@@ -32,6 +33,7 @@ from raysample.loaders.types import (
     WorkerOptions,
 )
 from raysample.sampling.around_links import LinkRecipe
+from raysample.sampling.negatives import Negatives
 from raysample.store.schema import EdgeTypeKey
 
 
@@ -146,7 +148,7 @@ class LinkNeighborLoader(Loader, torch_geometric.loader.LinkNeighborLoader):
             )
         given = ("binary", neg_sampling_ratio) if neg_sampling_ratio else neg_sampling
         self.neg_sampling = sampling = link_rules.negative_sampling(given)
-        self.edge_label_index, graph = edge_label_index, made.graph
+        self.edge_label_index, graph = edge_label_index, graph_for(data, made)
         named, index = split_edge_type(graph.schema, edge_label_index)
         labels = link_inputs(
             graph, named, index, edge_label, edge_label_time, input_id, made.time_attr
@@ -154,7 +156,7 @@ class LinkNeighborLoader(Loader, torch_geometric.loader.LinkNeighborLoader):
         require_times(graph, labels, index, made.time_attr)
         is_binary = sampling is not None and sampling.is_binary()
         self._labels = spare_zero(graph, labels, edge_label) if is_binary else labels
-        self._negatives = made.negatives(labels, sampling) if sampling else None
+        self._negatives: dict[str, Negatives | None] = {}  # by the sampler's `reverse_edge_type`
         self._first_sampling = copy.copy(sampling)
         order = Order(batch_size, shuffle, sampler, batch_sampler, drop_last, generator)
         super().__init__(
@@ -168,4 +170,8 @@ class LinkNeighborLoader(Loader, torch_geometric.loader.LinkNeighborLoader):
         for name in ("mode", "src_weight", "dst_weight") if sampling else ():
             if getattr(sampling, name) is not getattr(first, name):
                 raise ValueError("Of 'neg_sampling', only the amount can change: make a new loader")
-        return self.link_sampler.link_recipe(self._labels, sampling, self._negatives)
+        sampler, labels = self.link_sampler, self._labels
+        if (reverse := repr(sampler.reverse_edge_type)) not in self._negatives:
+            self._negatives = {reverse: sampler.negatives(labels, sampling) if sampling else None}
+        recipe = sampler.link_recipe(labels, sampling, self._negatives[reverse])
+        return dataclasses.replace(recipe, partitions=self._graph.partitions)

@@ -54,11 +54,7 @@ class Rankings:
 
 def _direct_reverses(graph: Graph, labels: Labels, reverse: EdgeTypeKey | None) -> list[EdgeType]:
     """The types that the edges show to be reverses of the labels', and the one that was named."""
-    labelled, links = labels.edge_type, labels.inputs.links
-    if labelled is not None and labelled.count:
-        found = graph.reverses().direct(labelled)
-    else:
-        found = graph.reverses().of_absent_type(labels.inputs.key, links.src, links.dst)
+    labelled, found = labels.edge_type, labels.reverses(graph)
     if reverse is None:
         return found
     named = graph.schema.edge_type(reverse)
@@ -130,13 +126,16 @@ def _hiding(
     time_hides = labels.inputs.links.times is not None and not labels.are_past
     hiding = []
     for place in _with_partners(places, graph.schema, options):
-        if time_hides and place.edge_type.own_time and place in places:
+        has_its_time = place.edge_type.own_time and place in places
+        if has_its_time and labelled is not None and labelled.own_time:
+            has_its_time = time_hides and graph.keeps_time(labelled, place)
+        if time_hides and has_its_time:
             continue
-        by_relation = labels.inputs.relations is not None and place in places
-        by_relation = (
-            by_relation and labelled is not None and reverses.keeps_relation(labelled, place)
-        )
-        hiding.append(Hiding(*place, by_relation))
+        are_triples = labels.inputs.relations is not None and place in places
+        if are_triples and labelled is not None and reverses.keeps_relation(labelled, place):
+            hiding.append(Hiding(*place, True, reverses.inverses(labelled, place)))
+        else:
+            hiding.append(Hiding(*place, False, ()))
     return tuple(hiding)
 
 

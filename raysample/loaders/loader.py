@@ -45,8 +45,8 @@ _FIXED = frozenset({
     "exclude_supervision", "fanouts", "generator", "input_id", "input_nodes", "input_time",
     "link_sampler", "n_layers", "neg_sampling", "neg_sampling_ratio", "neighbor_sampler",
     "node_sampler", "num_neighbors", "pin_memory", "recipe", "replace", "resample",
-    "reverse_edge_type", "shuffle", "subgraph_type", "temporal_strategy", "time_attr",
-    "time_strict", "time_window", "weight_attr",
+    "reverse_edge_type", "sample_direction", "shuffle", "subgraph_type", "temporal_strategy",
+    "time_attr", "time_strict", "time_window", "weight_attr",
 })  # fmt: skip
 
 
@@ -82,6 +82,12 @@ class Loader(DataLoader[Any]):
             )
         if transform is not None and not callable(transform):
             raise TypeError(f"'transform' must be callable (got {transform!r})")
+        for hook in ("collate_fn", "filter_fn"):
+            if getattr(type(self), hook) is not getattr(Loader, hook):
+                raise TypeError(
+                    f"{type(self).__name__} overrides '{hook}', which is never called, since many "
+                    "batches are made at once. Pass 'transform' or 'transform_sampler_output'."
+                )
         arguments = order.for_torch(size)
         DataLoader.__init__(self, range(size), **arguments)  # type: ignore[arg-type]
         del self.collate_fn  # the method stands, and needs no cycle that would delay clean-up
@@ -416,22 +422,26 @@ class Loader(DataLoader[Any]):
             self._threads.threads = checked_count(value, name) or default_threads()
         elif self._is_made and name == "seed":
             self._fixed_seed = checked_seed(value)
-        elif self._is_made and name == "data":  # as in PyG, another may give the attributes
-            graph = self._graph
+        elif self._is_made and name == "data" and value is not self.data:
+            graph = self._graph  # as in PyG, another `Data` may give the attributes
             if isinstance(value, Graph) or not (
                 isinstance(graph, MemoryGraph) and graph.fits(value)
             ):
                 raise AttributeError("A loader's 'data' cannot get other edges: make a new loader")
-        elif self._is_made and name in _FIXED:
+        elif self._is_made and name in _FIXED and not self._is_subclass_attribute(name):
             raise AttributeError(
                 f"A loader's '{name}' cannot be changed: make a new loader or, for how to sample, "
                 "set it on the loader's `node_sampler` or `link_sampler`"
             )
         super().__setattr__(name, value)
 
+    def _is_subclass_attribute(self, name: str) -> bool:
+        """A user's subclass may keep a value of its own under an option's name."""
+        return name not in vars(self) and not type(self).__module__.startswith("raysample.")
+
     def __getstate__(self) -> dict[str, Any]:
         running = dict.fromkeys(("_threads", "_ray_data", "_cache", "_last_share"))
-        return vars(self) | running | {"_bookmark": copy.copy(self._bookmark)}
+        return vars(self) | running | {"_bookmark": replace(self._bookmark, holder=None)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)

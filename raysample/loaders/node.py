@@ -8,7 +8,7 @@ import torch_geometric.loader
 from torch_geometric.sampler.base import SubgraphType
 
 from raysample.loaders import inputs
-from raysample.loaders.given_sampler import sampler_for
+from raysample.loaders.given_sampler import graph_for, sampler_for
 from raysample.loaders.loader import Loader
 from raysample.loaders.order import Order
 from raysample.loaders.sampler import NeighborSampler
@@ -122,11 +122,12 @@ class NeighborLoader(Loader, torch_geometric.loader.NeighborLoader):
         self.pad, self.custom_cls = pad, custom_cls
         self.transform_sampler_output = transform_sampler_output
         self.input_nodes, self.input_time = input_nodes, input_time
-        seeds = inputs.split_type(made.graph.schema, input_nodes)
-        self._inputs = inputs.node_inputs(made.graph, *seeds, input_time, input_id, made.time_attr)
+        graph = graph_for(data, made)
+        seeds = inputs.split_type(graph.schema, input_nodes)
+        self._inputs = inputs.node_inputs(graph, *seeds, input_time, input_id, made.time_attr)
         order = Order(batch_size, shuffle, sampler, batch_sampler, drop_last, generator)
         super().__init__(
-            data, made.graph, len(self._inputs), order,
+            data, graph, len(self._inputs), order,
             seed=made.seed if seed is None else seed, device=device, attrs=attrs,
             transform=transform, num_workers=num_workers, pin_memory=pin_memory, unused=unused,
         )  # fmt: skip

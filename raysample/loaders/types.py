@@ -10,13 +10,12 @@ from torch import Tensor
 from torch_geometric.data import Data, FeatureStore, GraphStore, HeteroData
 from torch_geometric.sampler import NumNeighbors
 
-from raysample.graph.graph import Graph
+from raysample.graph.graph import Graph, Ids
 from raysample.kernels.jit import Array
 from raysample.store.schema import EdgeTypeKey
 
 GraphLike: TypeAlias = Graph | Data | HeteroData | tuple[FeatureStore, GraphStore]
 Fanouts: TypeAlias = Sequence[int] | Mapping[EdgeTypeKey, Sequence[int]] | NumNeighbors
-Ids: TypeAlias = Tensor | Array | Sequence[int]
 Time: TypeAlias = float | datetime | np.datetime64 | str
 Times: TypeAlias = Tensor | Array | Sequence[Time] | Time
 TimeAttr: TypeAlias = str | tuple[str, ...] | Literal[False] | None

@@ -32,19 +32,35 @@ _BEGINNING = Start()
 
 @dataclass
 class Bookmark:
-    """What outlives a pass. Only the newest one writes to it."""
+    """What outlives a pass. Passes may overlap, as when a loop looks at its own loader."""
 
     delivered: Start = _BEGINNING  # what a saved state holds
     upcoming: Start = _BEGINNING  # where the next pass starts
-    moves: int = 0  # counts the passes and jumps, so that an older pass knows that it is one
+    moves: int = 0  # numbers the passes and the jumps
+    last_jump: int = 0  # passes from before it no longer count
+    holder: int | None = None  # the open pass that `delivered` follows
 
     def move_to(self, start: Start) -> int:
-        self.delivered, self.upcoming, self.moves = start, start, self.moves + 1
+        self.delivered, self.upcoming, self.holder = start, start, None
+        self.last_jump = self.new_move()
+        return self.last_jump
+
+    def new_move(self) -> int:
+        self.moves += 1
         return self.moves
 
-    def note(self, move: int, delivered: Start, upcoming: Start) -> None:
-        if move == self.moves:
-            self.delivered, self.upcoming = delivered, upcoming
+    def note(self, move: int, delivered: Start | None, upcoming: Start, count: int) -> None:
+        """A pass has delivered `count` batches; `delivered` is None at its end. It takes over from
+        an older one that is still open only with its second batch, since it may be a look."""
+        if move < self.last_jump:
+            return
+        self.upcoming = max(self.upcoming, upcoming)
+        if self.holder is None or move == self.holder or (move > self.holder and count > 1):
+            self.delivered, self.holder = delivered or self.upcoming, move
+
+    def leave(self, move: int) -> None:
+        if move == self.holder:
+            self.holder = None
 
     def set_epoch(self, epoch: int) -> None:
         """Naming the epoch that a loaded state is in keeps that state's position."""
@@ -80,7 +96,7 @@ class Epoch(Iterator[Batch]):
         threads end as soon as the user drops it."""
         bookmark, start = self._bookmark, self._bookmark.upcoming
         schedule = self._schedule_of(start.epoch)
-        steps, move = schedule.steps(*start), bookmark.move_to(start)
+        steps, move = schedule.steps(*start), bookmark.new_move()
         batches, next_epoch = self._run(schedule, steps), Start(start.epoch + 1)
 
         def after(count: int) -> Start:
@@ -91,17 +107,22 @@ class Epoch(Iterator[Batch]):
             return next_epoch
 
         def noted(batch: Batch, count: int) -> Batch:
-            bookmark.note(move, Start(start.epoch, int(steps[count - 1, END])), after(count))
+            delivered = Start(start.epoch, int(steps[count - 1, END]))
+            bookmark.note(move, delivered, after(count), count)
             return batch
 
         def deliver() -> Generator[Batch, None, None]:
-            with closing(batches):
+            try:
                 for count in range(1, len(steps) + 1):
                     yield noted(next(batches), count)
                 next(batches, None)  # the runner sees the end, and may go on into the next epoch
-            bookmark.note(move, next_epoch, next_epoch)
+                bookmark.note(move, None, next_epoch, len(steps))
+            finally:
+                bookmark.leave(move)
+                batches.close()
 
-        bookmark.note(move, start, after(0))
+        bookmark.note(move, start, after(0), 0)
+        bookmark.leave(move)
         return deliver(), len(steps)
 
     def __next__(self) -> Batch:
@@ -149,9 +170,10 @@ def following_rows(
         nonlocal move, next_epoch
         if (epoch := epochs.popleft()) >= bookmark.upcoming.epoch:
             move, next_epoch = bookmark.move_to(Start(epoch)), Start(epoch + 1)
-            bookmark.note(move, Start(epoch), next_epoch)
+            bookmark.upcoming = next_epoch
         return batch
 
     with closing(assemble(listed())) as batches:
         yield from map(noted, batches)
-    bookmark.note(move, next_epoch, next_epoch)
+    if move == bookmark.moves:
+        bookmark.delivered = next_epoch

@@ -12,6 +12,7 @@ from raysample.kernels.ragged import Ragged, offsets
 from raysample.sampling.draws import Banned
 from raysample.sampling.pairs import edges_between
 from raysample.sampling.partitions import Partitions, read_rows
+from raysample.sampling.relations import Inverses, merged
 from raysample.store.schema import EdgeType
 
 
@@ -21,6 +22,7 @@ class Hiding(NamedTuple):
     edge_type: EdgeType
     flipped: bool  # it holds them turned round
     by_relation: bool  # only the edges that have the link's relation
+    inverses: Inverses  # or one of its inverses
 
 
 @dataclass(frozen=True)
@@ -44,14 +46,15 @@ class Bans:
         schema, batches, batch_of = partitions.schema, len(src.ptr) - 1, src.row_of_each()
         by_edge = {hiding.edge_type.id for hiding in hidings if hiding.by_relation}
         ids, entries = [edge_type.id for edge_type in schema.edge_types], []
-        for edge_type, flipped, by_relation in hidings:
+        for edge_type, flipped, by_relation, inverses in hidings:
             sources, targets = (dst.values, src.values) if flipped else (src.values, dst.values)
             rows = batch_of + ids.index(edge_type.id) * batches
             if edge_type.id in by_edge:
                 links, edges = edges_between(partitions, edge_type, sources, targets)
                 if by_relation and relations is not None:
                     array = edge_type.column_array(edge_type.RELATIONS)
-                    is_link = read_rows(partitions, array, edges).ravel() == relations[links]
+                    there = read_rows(partitions, array, edges).ravel()
+                    is_link = merged(there, inverses) == merged(relations[links], inverses)
                     links, edges = links[is_link], edges[is_link]
                 sources, targets, rows = ~edges, targets[links], rows[links]
             entries.append((sources, targets, rows))

@@ -1,8 +1,8 @@
-"""A user's own recipe: how it asks the partitions for hops, and how its edges become a sample."""
+"""A user's own recipe, and how it asks the partitions for hops."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, fields
-from typing import NamedTuple, Protocol
+from collections.abc import Mapping
+from dataclasses import dataclass, fields, is_dataclass
+from typing import Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,44 +12,29 @@ from raysample.kernels.hashes import digest
 from raysample.kernels.jit import Array
 from raysample.kernels.ragged import Ragged, offsets
 from raysample.sampling.around_nodes import NodeInputs
-from raysample.sampling.block import Block, Field, Group
+from raysample.sampling.block import Block, Group
 from raysample.sampling.draws import NO_TIMES, Query
 from raysample.sampling.options import Options
 from raysample.sampling.partitions import Partitions
+from raysample.sampling.subgraph import Edges, Found, Subgraph, checked_owners
 from raysample.store import times
 from raysample.store.checks import checked_count, checked_ids
-from raysample.store.schema import EdgeTypeKey, Schema
-
-
-class Edges(NamedTuple):
-    """Edges of one type, as `Hops.ask` finds them and as a recipe returns them.
-
-    Args:
-        src: The ids of their sources.
-        dst: The ids of their destinations.
-        e_id: Their own ids. Without them they get -1, and attributes of zero.
-        seed: For each, the position of the seed that it serves. Needed when sampling by time.
-        edge_type: Needed if the graph has several.
-        asked: From `Hops.ask`: for each, the position of its destination among the nodes asked for.
-
-    Example:
-        >>> raysample.Edges(src=np.array([4, 7]), dst=np.array([0, 0])).src
-        array([4, 7])
-    """
-
-    src: Array
-    dst: Array
-    e_id: Array | None = None
-    seed: Array | None = None
-    edge_type: EdgeTypeKey | None = None
-    asked: Array | None = None
+from raysample.store.schema import EdgeTypeKey, NodeType
 
 
 class Hops:
     """One batch's way to the partitions. A `RecipeLoader` hands it to its recipe's `sample`.
 
+    Args:
+        partitions: The graph's, local or served.
+        weighted: Whether draws go by the edges' weights.
+        key: From which all of the batch's random numbers follow.
+        seed_type: The type of the seeds.
+        seeds: Their ids.
+        latest: For each, the latest time that it may see; None to sample without times.
+
     Attributes:
-        seeds: The ids of the batch's seeds.
+        seeds: The ids of the batch's seeds. Without times, each stands once.
         rng: A NumPy generator for the recipe's own draws, seeded for this batch.
 
     Example:
@@ -64,11 +49,52 @@ class Hops:
     """
 
     def __init__(
-        self, partitions: Partitions, weighted: bool, key: int, seeds: Array, latest: Array | None
+        self,
+        partitions: Partitions,
+        weighted: bool,
+        key: int,
+        seed_type: NodeType,
+        seeds: Array,
+        latest: Array | None,
     ) -> None:
-        self.seeds, self.rng = seeds, np.random.default_rng(key % 2**64)
+        if latest is None:
+            seeds = seeds[np.sort(np.unique(seeds, return_index=True)[1])]
+        self.seeds, self.rng = seeds.copy(), np.random.default_rng(key % 2**64)
         self._partitions, self._weighted, self._latest = partitions, weighted, latest
-        self._key, self._calls = key, 0
+        self._key, self._seed_type, self._seeds = key, seed_type, seeds
+        self._answers: list[Edges] = []
+
+    def frontier(self, found: Found, node_type: str | None = None) -> tuple[Array, Array | None]:
+        """Tell which nodes the next hop's edges may end in.
+
+        Args:
+            found: The hops so far, as `sample` returns them.
+            node_type: By default, that of the seeds.
+
+        Returns:
+            The ids of the nodes that the last hop reached first or, before any, of the seeds. And
+            when sampling by time, the position of the seed that each serves, or else None.
+
+        Example:
+            >>> from dataclasses import dataclass
+            >>> ring = raysample.ring_graph()
+            >>> @dataclass(frozen=True)
+            ... class TwoHops:
+            ...     def sample(self, hops):
+            ...         found = []
+            ...         for _ in range(2):
+            ...             nodes, seed = hops.frontier(found)
+            ...             found.append(hops.ask(nodes, fanout=-1, seed=seed))
+            ...         return found
+            >>> next(iter(raysample.RecipeLoader(ring, TwoHops(), [3]))).n_id
+            tensor([3, 2, 1])
+        """
+        schema, is_timed = self._partitions.schema, self._latest is not None
+        table = self._seed_type if node_type is None else schema.node_type(node_type)
+        ids, owners = Subgraph(schema, self._seed_type, self._seeds, is_timed, found).frontier(
+            table
+        )
+        return ids, owners if is_timed else None
 
     def ask(
         self,
@@ -96,19 +122,20 @@ class Hops:
             >>> from dataclasses import dataclass
             >>> ring = raysample.ring_graph()
             >>> @dataclass(frozen=True)
-            ... class TwoHops:
+            ... class ThreeDraws:
             ...     def sample(self, hops):
-            ...         first = hops.ask(hops.seeds, fanout=-1)
-            ...         return [first, hops.ask(first.src, fanout=-1)]
-            >>> next(iter(raysample.RecipeLoader(ring, TwoHops(), [3]))).n_id
-            tensor([3, 2, 1])
+            ...         return [hops.ask(hops.seeds, fanout=3, replace=True)]
+            >>> next(iter(raysample.RecipeLoader(ring, ThreeDraws(), [3]))).edge_index
+            tensor([[1, 1, 1],
+                    [0, 0, 0]])
         """
         schema = self._partitions.schema
         table = schema.edge_type(edge_type)
         nodes = checked_ids(nodes, schema.ends(table.key)[1].count, "nodes").reshape(-1)
-        owners = _checked_owners(seed, len(nodes), len(self.seeds), self._latest is not None)
-        self._calls += 1
-        key = np.full(len(nodes), random.make_key(self._key, self._calls))
+        owners = None
+        if seed is not None or self._latest is not None:
+            owners = checked_owners(seed, len(nodes), len(self._seeds))
+        key = np.full(len(nodes), random.make_key(self._key, len(self._answers) + 1))
         is_asked = np.array([other == table for other in schema.edge_types])
         query = Query(
             fanouts=is_asked * checked_count(fanout, "fanout", -1),
@@ -125,7 +152,35 @@ class Hops:
         ptr, src, e_id = self._partitions.draw(query)
         asked = Ragged(src, ptr).row_of_each()
         src, dst, e_id = (ids.astype(np.int64) for ids in (src, nodes[asked], e_id))
-        return Edges(src, dst, e_id, None if owners is None else owners[asked], table.key, asked)
+        edges = Edges(src, dst, e_id, None if owners is None else owners[asked], table.key, asked)
+        self._answers.append(edges)
+        return edges
+
+    def check_past(self, found: Found) -> None:
+        """A seed's subgraph may hold only what the partitions have shown to that seed."""
+        schema, count = self._partitions.schema, len(self._seeds)
+        shown: dict[str, list[Array]] = {table.id: [np.empty(0, int)] for table in schema.tables}
+        shown[self._seed_type.id].append(self._seeds * count + np.arange(count))
+
+        def contents(edges: Edges) -> dict[str, Array]:
+            """By table: the ids, each combined with its seed."""
+            table, owners = schema.edge_type(edges.edge_type), np.asarray(edges.seed)
+            e_id = np.full(len(owners), -1) if edges.e_id is None else np.asarray(edges.e_id)
+            return {
+                schema.ends(table.key)[0].id: np.asarray(edges.src, np.int64) * count + owners,
+                table.id: (e_id.astype(np.int64) * count + owners)[e_id >= 0],
+            }
+
+        for edges in self._answers:
+            for id_, codes in contents(edges).items():
+                shown[id_].append(codes)
+        for edges in (e for hop in found for e in ([hop] if isinstance(hop, Edges) else hop)):
+            for id_, codes in contents(edges).items():
+                if not np.isin(codes, np.concatenate(shown[id_])).all():
+                    raise ValueError(
+                        "The recipe gives a seed a node or an edge that `hops.ask` has not shown "
+                        "to that seed, and that may lie in its future"
+                    )
 
 
 class Recipe(Protocol):
@@ -143,7 +198,7 @@ class Recipe(Protocol):
         3
     """
 
-    def sample(self, hops: Hops) -> Sequence[Edges | Sequence[Edges]]:
+    def sample(self, hops: Hops) -> Found:
         """Sample one batch, with no randomness but that of `hops`.
 
         Args:
@@ -152,6 +207,15 @@ class Recipe(Protocol):
         Returns:
             For each hop its edges or, with types, a list of them. They must end in the nodes that
             the hop before reached first; those of the first hop, in the seeds.
+
+        Example:
+            >>> from dataclasses import dataclass
+            >>> @dataclass(frozen=True)
+            ... class SelfLoops:
+            ...     def sample(self, hops):
+            ...         return [raysample.Edges(src=hops.seeds, dst=hops.seeds)]
+            >>> next(iter(raysample.RecipeLoader(raysample.ring_graph(), SelfLoops()))).e_id
+            tensor([-1])
         """
 
 
@@ -171,11 +235,12 @@ class CustomRecipe:
             if inputs.times is not None:
                 latest = times.visible_key(inputs.times[positions], schema, strict=False)
             seeds = inputs.nodes[positions].astype(np.int64)
-            hops = Hops(self.partitions, self.options.weighted, key, seeds.copy(), latest)
-            sample = _Sample(schema, inputs.node_type.id, seeds, disjoint=latest is not None)
-            for edges in self.recipe.sample(hops):
-                sample.add_hop([edges] if isinstance(edges, Edges) else edges)
-            samples.append(sample.fields())
+            weighted, is_timed = self.options.weighted, latest is not None
+            hops = Hops(self.partitions, weighted, key, inputs.node_type, seeds, latest)
+            found = self.recipe.sample(hops)
+            samples.append(Subgraph(schema, inputs.node_type, seeds, is_timed, found).fields())
+            if is_timed:
+                hops.check_past(found)
         dtype = schema.index_dtype if narrow else np.int64
         rows = {name: [sample[name].astype(dtype) for sample in samples] for name in samples[0]}
         return {name: Ragged.of(one) for name, one in rows.items()} | inputs.fields(group.inputs)
@@ -186,82 +251,18 @@ class CustomRecipe:
             "weight_attr": digest(self.options.weighted),
         }
         for field in fields(self.recipe):  # type: ignore[arg-type]
-            value = getattr(self.recipe, field.name)
-            value = np.asarray(value) if hasattr(value, "__array__") else value
-            found[f"recipe.{field.name}"] = digest(value)
+            found[f"recipe.{field.name}"] = _deep_digest(getattr(self.recipe, field.name))
         return found | self.inputs.identity()
 
 
-def _checked_owners(seed: ArrayLike | None, count: int, seeds: int, is_timed: bool) -> Array | None:
-    if seed is None and not is_timed:
-        return None
-    if seed is None or np.shape(seed) != (count,):
-        raise ValueError(
-            f"'seed' must hold {count} positions among the seeds. Sampling by time needs them, so "
-            f"that each seed sees only its own past (got {seed!r:.200})"
-        )
-    return checked_ids(seed, seeds, "seed").astype(np.int64)
-
-
-class _Sample:
-    """One batch, hop by hop. A node goes by a code: its id, plus its seed's position times the
-    number of nodes if each seed has a subgraph of its own."""
-
-    def __init__(self, schema: Schema, seed_type: str, seeds: Array, disjoint: bool) -> None:
-        self._schema, self._num_seeds, self._disjoint = schema, len(seeds), disjoint
-        self._hops = {t.id: [np.empty(0, np.int64)] for t in schema.node_types}  # the new nodes
-        self._edges: dict[str, list[Array]] = {t.id: [] for t in schema.edge_types}  # [3, edges]
-        self._counts = {t.id: max(t.count, 1) for t in schema.node_types}
-        self._hops[seed_type] = [self._codes(seed_type, seeds, np.arange(len(seeds)))]
-
-    def _codes(self, type_id: str, ids: Array, owners: Array | None) -> Array:
-        ids = checked_ids(ids, self._counts[type_id], "src or dst").astype(np.int64)
-        owners = _checked_owners(owners, len(ids), self._num_seeds, self._disjoint)
-        return (
-            ids + owners * self._counts[type_id] if self._disjoint and owners is not None else ids
-        )
-
-    def add_hop(self, found: Sequence[Edges]) -> None:
-        known = {id_: np.concatenate(hops) for id_, hops in self._hops.items()}
-        nodes, by_type = dict(known), {id_: [np.empty((3, 0), np.int64)] for id_ in self._edges}
-        for edges in found:
-            table = self._schema.edge_type(edges.edge_type)
-            src_type, dst_type = (end.id for end in self._schema.ends(table.key))
-            _, dst = _number(known[dst_type], self._codes(dst_type, edges.dst, edges.seed))
-            last_hop = len(known[dst_type]) - len(self._hops[dst_type][-1])
-            if ((dst < last_hop) | (dst >= len(known[dst_type]))).any():
-                raise ValueError(
-                    f"The recipe's edges of hop {len(self._hops[dst_type])} must end in the nodes "
-                    "that the hop before reached first; those of hop 1, in the seeds"
-                )
-            sources = self._codes(src_type, edges.src, edges.seed)
-            nodes[src_type], src = _number(nodes[src_type], sources)
-            e_id = np.full(len(src), -1) if edges.e_id is None else np.asarray(edges.e_id)
-            by_type[table.id].append(np.stack([src, dst, e_id]))
-        for id_, hops in self._hops.items():
-            hops.append(nodes[id_][len(known[id_]) :])
-        for id_, pieces in by_type.items():
-            joined = np.concatenate(pieces, 1)
-            self._edges[id_].append(joined[:, np.argsort(joined[1], kind="stable")])
-
-    def fields(self) -> dict[Field, Array]:
-        found = {}
-        for id_, hops in self._hops.items():
-            owners, found[id_, "n_id"] = np.divmod(np.concatenate(hops), self._counts[id_])
-            found[id_, "num_sampled_nodes"] = np.array([len(hop) for hop in hops])
-            if self._disjoint:
-                found[id_, "batch"] = owners
-        for id_, hops in self._edges.items():
-            edges = np.concatenate([np.empty((3, 0), np.int64), *hops], 1)
-            found[id_, "edge_index"], found[id_, "e_id"] = edges[:2].ravel(), edges[2]
-            found[id_, "num_sampled_edges"] = np.array([len(hop.T) for hop in hops])
-        return found
-
-
-def _number(known: Array, codes: Array) -> tuple[Array, Array]:
-    """`known` followed by the new codes in order of appearance, and each code's position there."""
-    both = np.concatenate([known, codes])
-    _, firsts, distinct = np.unique(both, return_index=True, return_inverse=True)
-    is_listed = np.arange(len(both)) < len(known)  # also the repeats among the seeds
-    is_listed[firsts] = True
-    return both[is_listed], (np.cumsum(is_listed) - 1)[firsts[distinct[len(known) :]]]
+def _deep_digest(value: object) -> str:
+    """`repr` would shorten the arrays within a value, and so miss a change in them."""
+    if is_dataclass(value):
+        value = {field.name: getattr(value, field.name) for field in fields(value)}
+    if isinstance(value, Mapping):
+        value = list(value.items())
+    if isinstance(value, set | frozenset):  # whose order differs between processes
+        return digest(sorted(map(_deep_digest, value)))
+    if isinstance(value, list | tuple):
+        return digest([_deep_digest(item) for item in value])
+    return digest(np.asarray(value) if hasattr(value, "__array__") else value)

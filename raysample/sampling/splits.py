@@ -8,6 +8,7 @@ import numpy as np
 from raysample.kernels import book, csc, pairs, random
 from raysample.kernels.jit import Array
 from raysample.sampling.partitions import LocalPartitions, Partitions, ask_all, read_rows
+from raysample.sampling.relations import Inverses, merged
 from raysample.store.edges import sort_by_column
 from raysample.store.partition import Partition
 from raysample.store.schema import EdgeType, Schema
@@ -92,6 +93,7 @@ class Echo(NamedTuple):
     flipped: bool  # they stand there turned round
     by_time: bool  # only an edge at the same time does
     by_relation: bool  # only an edge with the same relation does
+    inverses: Inverses  # or with one of its inverses
 
 
 def _codes(
@@ -99,7 +101,7 @@ def _codes(
     edge_type: EdgeType,
     keep: Array | slice,
     ends: Array,
-    by_time: bool,
+    echo: Echo,
     relations: Array | None,
 ) -> Array:
     """What tells the kept edges of one column apart: the other end, and maybe time and relation.
@@ -108,11 +110,12 @@ def _codes(
     """
     codes = ends.astype(np.int64)
     marks = []
-    if by_time:
+    if echo.by_time:
         every = _times(partition, edge_type, "time", "earliest")
         marks.append(reduce(np.add, (times[keep] for times in every)))
-    if relations is not None:
-        marks.append(relations[partition.arrays[f"{edge_type.id}/edges"][keep, 1]])
+    if echo.by_relation and relations is not None:
+        ids = partition.arrays[f"{edge_type.id}/edges"][keep, 1]
+        marks.append(merged(relations[ids], echo.inverses))
     for mark in marks:
         codes = random.fold_each(random.fold_each(codes, codes), mark.astype(np.int64))
     return codes
@@ -125,7 +128,7 @@ def _held_out(
     keep = ~_chosen(local.only, echo.held_out, choice)
     edges = local.only.edge_list(echo.held_out, keep)
     src, dst = (edges["dst"], edges["src"]) if echo.flipped else (edges["src"], edges["dst"])
-    return dst, _codes(local.only, echo.held_out, keep, src, echo.by_time, relations)
+    return dst, _codes(local.only, echo.held_out, keep, src, echo, relations)
 
 
 def _hidden_bits(
@@ -142,8 +145,7 @@ def _hidden_bits(
         ptr, places = sort_by_column(dst, dst, partition.parts, len(colptr) - 1, colptr.dtype)
         listed = codes[places[:, 1]]
         csc.sort_columns(ptr, places, listed)
-        marks = echo.by_time, relations if echo.by_relation else None
-        stored = _codes(partition, edge_type, slice(None), edges[:, 0], *marks)
+        stored = _codes(partition, edge_type, slice(None), edges[:, 0], echo, relations)
         pairs.mark_listed(colptr, stored, ptr, listed, hidden)
     return np.packbits(hidden, bitorder="little")
 

@@ -109,7 +109,16 @@ def visible_key(times: Array, schema: Schema, strict: bool) -> Array:
         return keys
     nearest = rounded(times, digits := DIGITS[schema.time_dtype])
     in_doubt = (nearest != times) | lack_units(nearest, digits)
-    return np.where(in_doubt, np.minimum(keys, latest_key(nearest, "float", strict=True)), keys)
+    # A seed's own time may have been rounded up, past times of another type that are exact.
+    earliest = np.where(lack_units(nearest, digits), _moved(nearest, -1, digits), nearest)
+    before = np.minimum(latest_key(nearest, "float", True), latest_key(earliest, "float", False))
+    return np.where(in_doubt, np.minimum(keys, before), keys)
+
+
+def _moved(times: Array, direction: int, digits: int) -> Array:
+    """By at least half a step of floats with so many binary digits, and at most a whole one."""
+    moved: Array = times * (1 + direction * np.sign(times) * 2.0**-digits)
+    return moved
 
 
 def happened_key(times: Array, schema: Schema) -> Array:
@@ -118,7 +127,8 @@ def happened_key(times: Array, schema: Schema) -> Array:
     keys = latest_key(times, schema.times.kind, strict=False)
     if schema.times.kind != "float":
         return keys
-    nearest = rounded(times, DIGITS[schema.time_dtype])
+    nearest = rounded(times, digits := DIGITS[schema.time_dtype])
+    nearest = np.where(lack_units(nearest, digits), _moved(nearest, 1, digits), nearest)
     latest: Array = np.maximum(keys, latest_key(nearest, "float", strict=False))
     return latest
 

@@ -8,7 +8,7 @@ import pytest
 import ray
 
 from raysample import bess
-from raysample.pipeline import tickets
+from raysample.pipeline import stream, tickets
 from tests.bess.samplers import dataset, partitioned, plain, sampler
 
 pytestmark = pytest.mark.usefixtures("local_ray")
@@ -18,7 +18,7 @@ pytestmark = pytest.mark.usefixtures("local_ray")
 def small_blocks(monkeypatch):
     """Blocks and executions then end within epochs, and epochs within blocks."""
     monkeypatch.setattr(tickets, "BLOCK_STEPS", 3)
-    monkeypatch.setattr(tickets, "_FIRST_RUN", 2)
+    monkeypatch.setattr(stream, "_BLOCKS", 2)
 
 
 def test_workers_make_the_same_epochs_and_resume():

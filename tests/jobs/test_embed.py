@@ -22,15 +22,13 @@ def test_id_embeddings_are_only_for_the_keys_from_training(keys, tmp_path):
 
     def saved(with_ids):
         model = temporal.TemporalSage(temporal.describe(trained, 4, 1, with_ids, 9))
-        save_state(model.saved([2]), tmp_path / "model.npz")
+        save_state(model.saved([2]) | {"features": {}}, tmp_path / "model.npz")
         return load_state(tmp_path / "model.npz")
 
-    recorded, older = saved(True), saved(True)
-    for own in older["spec"]["nodes"].values():
-        del own["keys"]
-    for model, graph in (recorded, same), (older, same), (saved(False), grown):
+    recorded = saved(True)
+    for model, graph in (recorded, same), (saved(False), grown):
         embedder(model, graph)
-    for model, graph in (recorded, shifted), (recorded, grown), (older, grown):
+    for model, graph in (recorded, shifted), (recorded, grown):
         with pytest.raises(ValueError, match="each 'user' .* other keys"):
             embedder(model, graph)
 

@@ -1,7 +1,5 @@
 """One loader of each kind, for the tests that all must pass."""
 
-
-
 from raysample import LinkNeighborLoader, MultiViewLoader, NeighborLoader, RecipeLoader
 from tests.graphs import RATES
 from tests.loaders.recipes import Neighbors
@@ -32,7 +30,7 @@ def views(graph, **more):
 
 def custom(graph, **more):
     options = {"batch_size": 8, "shuffle": True, "seed": 0} | more
-    return RecipeLoader(graph, Neighbors((2, 2), by_time=True), "user", 12, **options)
+    return RecipeLoader(graph, Neighbors((2, 2)), "user", 12, **options)
 
 
 KINDS = [nodes, links, padded_links, views, custom]

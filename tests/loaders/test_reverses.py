@@ -7,7 +7,7 @@ from torch_geometric.transforms import ToUndirected
 
 import raysample
 from raysample import LinkNeighborLoader, NeighborLoader, NeighborSampler, open_graph
-from tests.graphs import RATES, pairs_of, stored
+from tests.graphs import RATES, pairs_of, same, stored
 
 BY, ADVERTS = ("item", "rated_by", "user"), ("item", "advertised_to", "user")
 
@@ -207,3 +207,66 @@ def test_a_stored_label_is_hidden_even_if_it_is_asked_about_later():
     is_label = torch.tensor([True, False, False])
     (batch,) = LinkNeighborLoader(data, [-1], is_label, edge_label_time=9, time_attr="time")
     assert batch.e_id.tolist() == [2]
+
+
+def test_a_wider_reverse_is_still_one_after_to_undirected():
+    """Only `rates` was split, and then each type got a twin."""
+    data = ToUndirected()(shop(rated_ones=slice(100)))
+    batch = next(iter(LinkNeighborLoader(data, [-1], RATES, batch_size=60)))
+    for key in data.edge_types:
+        shown = set(pairs_of(batch, key))
+        assert not (shown if key[0] == "user" else turned(shown)) & labels_of(batch, RATES)
+
+
+@pytest.mark.parametrize("with_zeros", [False, True])
+def test_labels_of_an_absent_type_find_a_reverse_that_has_only_some_of_them(with_zeros):
+    data = shop(slice(100))
+    links, values = data[RATES].edge_index, None
+    del data[RATES]
+    if with_zeros:  # as many given negatives as links
+        links = links[:, :50]
+        links = torch.cat([links, torch.stack([links[0], (links[1] + 1) % 40])], 1)
+        values = (torch.arange(100) < 50).float()
+    batch = next(iter(LinkNeighborLoader(data, [-1], (RATES, links), values, batch_size=8)))
+    assert pairs_of(batch, BY) and not turned(pairs_of(batch, BY)) & labels_of(batch, RATES)
+
+
+def test_one_relation_among_many_may_have_an_inverse(door):
+    """Relation 1 is relation 0 turned round. The many others have no reverse at all."""
+    forward = [(node, 0, node + 20) for node in range(20)]
+    others = [(head, 2, tail) for head in range(20) for tail in range(20, 40)]
+    data = triples(*forward, *((tail, 1, head) for head, _, tail in forward), (20, 3, 0), *others)
+    data.num_nodes = 40
+    graph, is_label = door(data), torch.arange(data.num_edges) == 0
+    (batch,) = LinkNeighborLoader(graph, [-1], is_label)
+    for ids in batch.e_id.tolist(), graph.view(~is_label).to_pyg().e_id.tolist():
+        assert 0 not in ids and 20 not in ids and 40 in ids and 41 in ids
+
+
+@pytest.mark.parametrize("early", [slice(None), slice(0, None, 10)])
+def test_a_reverse_that_is_stamped_earlier_does_not_give_the_label_away(early, door):
+    data = shop()
+    data[RATES].time = 10 * torch.arange(data[RATES].num_edges)
+    data[BY].time = data[RATES].time.clone()
+    data[BY].time[early] -= 1
+    batches = list(LinkNeighborLoader(door(data, time_attr="time"), [-1], RATES))
+    assert not any(turned(pairs_of(batch, BY)) & labels_of(batch, RATES) for batch in batches)
+    assert pairs_of(batches[-1], BY)
+
+
+def test_stored_labels_without_times_need_some_if_their_reverses_have_them(door):
+    data = shop()
+    data[BY].time = torch.arange(data[BY].num_edges)
+    with pytest.raises(ValueError, match="'edge_label_time'"):
+        LinkNeighborLoader(door(data, time_attr="time"), [2], RATES)
+
+
+def test_negatives_follow_a_reverse_that_is_named_later():
+    data = shop(slice(0))
+    data[ADVERTS].edge_index = torch.stack([torch.arange(30), torch.zeros(30).long()])
+    options = {"neg_sampling": ("triplet", 50), "seed": 0}
+    later = LinkNeighborLoader(data, [], RATES, **options)
+    later.link_sampler.reverse_edge_type = ADVERTS
+    assert same(later, LinkNeighborLoader(data, [], RATES, reverse_edge_type=ADVERTS, **options))
+    batch = next(iter(later))
+    assert batch["item"].n_id[batch["item"].dst_neg_index].min() >= 30

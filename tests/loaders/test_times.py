@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from torch_geometric.data import Data
+from torch_geometric.data import Data, HeteroData
 from torch_geometric.sampler import EdgeSamplerInput, NodeSamplerInput
 
 from raysample import LinkNeighborLoader, NeighborLoader, NeighborSampler, open_graph
@@ -97,3 +97,15 @@ def test_last_without_seed_times_gives_the_latest_edges(tmp_path):
     for source, time_attr in (data, None), (graph, False):
         with pytest.raises(ValueError, match="'temporal_strategy' is 'last'"):
             NeighborLoader(source, [3], temporal_strategy="last", time_attr=time_attr)
+
+
+def test_a_seeds_rounded_time_does_not_pass_the_exact_times_of_another_type():
+    """The user's float32 time was 1_700_000_100 before it was rounded up by 28 seconds."""
+    data = HeteroData(
+        user={"time": torch.tensor([1_700_000_100.0]), "num_nodes": 1}, item={"num_nodes": 3}
+    )
+    stamps = 1_700_000_000 + torch.tensor([0, 110, 120]).double()
+    data["item", "to", "user"].update({"edge_index": star(stamps).edge_index, "time": stamps})
+    data["item", "to", "user"].edge_index[0] -= 1
+    (batch,) = NeighborLoader(data, [-1], "user", time_attr="time")
+    assert batch["item"].n_id.tolist() == [0]

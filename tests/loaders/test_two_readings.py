@@ -14,7 +14,7 @@ from raysample import (
     NeighborSampler,
     open_graph,
 )
-from tests.graphs import edges, plain_graph, same, stored
+from tests.graphs import edges, plain_graph, same, stored, typed_graph
 
 
 def test_integers_that_may_be_a_mask_or_ids(tmp_path):
@@ -171,3 +171,35 @@ def test_options_that_are_set_later_take_effect():
     loader.neg_sampling.dst_weight = torch.ones(200)
     with pytest.raises(ValueError, match="only the amount can change"):
         next(iter(loader))
+
+
+@pytest.mark.parametrize("size", [90, 75])
+def test_zeros_and_ones_that_may_be_another_types_mask_or_a_padded_one(size):
+    with pytest.raises(ValueError, match=f"{size} zeros and ones"):
+        NeighborLoader(typed_graph(60, 90), [1], ("user", torch.arange(size) % 2))
+
+
+@pytest.mark.parametrize("hook", ["collate_fn", "filter_fn"])
+def test_a_subclass_whose_hook_would_never_run_is_refused(hook):
+    subclass = type("Hooked", (NeighborLoader,), {hook: lambda self, batch: batch})
+    with pytest.raises(TypeError, match=f"overrides '{hook}'"):
+        subclass(plain_graph(), [2])
+
+
+def test_a_subclass_may_keep_values_under_the_names_of_options(tmp_path):
+    class Keeping(NeighborLoader):
+        def __init__(self, data, num_neighbors):
+            super().__init__(data, num_neighbors)
+            self.data, self.num_neighbors = data, num_neighbors
+
+    assert len(list(Keeping(open_graph(stored(plain_graph(), tmp_path)), [2]))) == 200
+
+
+def test_attributes_come_from_data_and_not_from_the_given_samplers_graph(tmp_path):
+    data, other = plain_graph(), plain_graph()
+    other.x = other.x + 1
+    sampler, graph = NeighborSampler(other, [2]), open_graph(stored(data, tmp_path))
+    for source in data, graph:
+        for kind in NeighborLoader, LinkNeighborLoader:
+            batch = next(iter(kind(source, [2], neighbor_sampler=sampler)))
+            assert batch.x.equal(data.x[batch.n_id])

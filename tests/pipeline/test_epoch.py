@@ -130,3 +130,15 @@ def test_a_batch_runs_code_in_few_modules():
     finally:
         threading.setprofile_all_threads(None)
     assert 10 < len(files) <= 25, sorted(files)
+
+
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_a_look_in_the_middle_of_a_pass_leaves_its_state_alone(ranks):
+    whole = loader()
+    looked, twin = (whole.shard(0, ranks, 0, None, whole._bookmark.upcoming) for _ in "ab")
+    for step, _ in enumerate(zip(looked, twin, strict=True)):
+        if step == 2:
+            next(iter(looked))
+        assert looked.state_dict() == twin.state_dict()
+    if ranks > 1:  # the other rank has not looked
+        assert sorted(ids(looked)) == sorted(ids(twin))

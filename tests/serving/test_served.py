@@ -11,7 +11,7 @@ import torch
 
 import raysample
 from raysample import NeighborLoader, NeighborSampler, open_graph, serve_graph
-from raysample.loaders import base
+from raysample.pipeline import ray_data
 from raysample.serving import placement
 from raysample.store.location import Location
 from raysample.store.manifest import read_manifest
@@ -85,7 +85,7 @@ def test_a_broken_pass_or_a_dropped_loader_leaves_nothing_behind(tmp_path, small
 
 @pytest.mark.parametrize("short_epoch_bytes", [0, 2**30])
 def test_changes_between_epochs_reach_the_next_one(tmp_path, monkeypatch, short_epoch_bytes):
-    monkeypatch.setattr(base, "_SHORT_EPOCH_BYTES", short_epoch_bytes)
+    monkeypatch.setattr(ray_data, "_SHORT_EPOCH_BYTES", short_epoch_bytes)
     path = stored(typed_graph(), tmp_path, 2, **STORED)
     with serve_graph(path) as graph:
         both = [links(own, time_attr=False) for own in (graph, open_graph(path))]
