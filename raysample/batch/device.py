@@ -107,13 +107,13 @@ def keep_on_device(
 
 
 def _upload(payload: Payload, table: Table, name: str, device: Any) -> Foreign:
-    column, partitions = table.columns[name], payload.attributes.partitions
+    column, source = table.columns[name], payload.attributes.source
     whole = torch.empty(
         table.count, *column.shape, dtype=getattr(torch, column.dtype), device=device
     )
     step = max(_UPLOAD_BYTES // row_size(column), 1)
     for start in range(0, table.count, step):
         ids = np.arange(start, min(start + step, table.count))
-        rows = as_tensor(read_rows(partitions, table.column_array(name), ids), column)
+        rows = as_tensor(read_rows(source, table.column_array(name), ids), column)
         whole[start : start + step] = rows.movedim(column.axis, 0)
     return Foreign(whole.movedim(0, column.axis), column.axis)

@@ -14,6 +14,7 @@ from raysample.graph.graph import Graph
 from raysample.kernels.jit import Array
 from raysample.sampling.attributes import Attributes
 from raysample.sampling.partitions import LocalPartitions
+from raysample.sampling.rows import WholeArrays
 from raysample.store.partition import Partition
 from raysample.store.schema import EdgeType, Schema
 from raysample.store.tally import complete
@@ -60,8 +61,7 @@ class MemoryGraph(Graph):
                     devices[table.id] = edges.device
                 del store["edge_index"], store["adj_t"]
             tables.append(replace(table, columns=columns))
-        held = LocalPartitions([Partition(schema, 0, 1, arrays)])
-        attributes = Attributes(held, tuple(tables), self.augmentation)
+        attributes = Attributes(WholeArrays(schema, arrays), tuple(tables), self.augmentation)
         return Payload(
             schema, attributes, template, foreign, adjacency, self._twice, devices, watched
         )

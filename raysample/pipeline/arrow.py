@@ -65,7 +65,7 @@ class RowReader:
 
     def for_users(self, attributes: Attributes) -> "RowReader":
         """Also takes the attributes that rows may carry, and checks the ids."""
-        schema, carried, limits = attributes.partitions.schema, dict[str, Field](), {}
+        schema, carried, limits = attributes.source.schema, dict[str, Field](), {}
         for id_, name in self.forms:
             for table in attributes.tables:
                 if table.id == id_.partition("@")[0] and name == id_field(table):

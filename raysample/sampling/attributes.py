@@ -12,8 +12,7 @@ from raysample.kernels.jit import Array
 from raysample.kernels.ragged import Ragged
 from raysample.sampling.augmentation import FEATURES, Augmentation
 from raysample.sampling.block import Block
-from raysample.sampling.partitions import Partitions
-from raysample.sampling.rows import Allocate, Rows, Wanted
+from raysample.sampling.rows import Allocate, Rows, RowSource, Wanted
 from raysample.store.schema import ARROW, Column, NodeType, Table
 
 
@@ -74,7 +73,7 @@ class Fetched(NamedTuple):
 
 @dataclass(frozen=True)
 class Attributes:
-    partitions: Partitions
+    source: RowSource
     tables: tuple[Table, ...]  # with only the columns to read
     augmentation: Augmentation = field(default_factory=Augmentation)
 
@@ -109,7 +108,7 @@ class Attributes:
                         table.id, arrays, lookup.origins[-1][: len(ids.values) * bool(table.count)]
                     )
                 )
-        return [Fetched(*group, rows) for group, rows in zip(groups, self.partitions.fetch(wanted))]
+        return [Fetched(*group, rows) for group, rows in zip(groups, self.source.fetch(wanted))]
 
     def read(self, block: Block) -> Block:
         """The attributes as further columns for the block."""

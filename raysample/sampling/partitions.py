@@ -7,28 +7,24 @@ from typing import Any, Protocol, Self
 from raysample.kernels import buffers
 from raysample.kernels.jit import Array
 from raysample.sampling.draws import Columns, Drawn, Query
-from raysample.sampling.rows import Rows, Shards, Wanted
+from raysample.sampling.rows import Rows, RowSource, Shards, Wanted
 from raysample.store.location import Location
 from raysample.store.manifest import Manifest
 from raysample.store.partition import Partition, fetch_partition, map_partition
-from raysample.store.schema import ARROW, Column, Schema
+from raysample.store.schema import ARROW, Column
 
 KERNELS = ("numba", "pyg-lib")
 
 
-class Partitions(Protocol):
+class Partitions(RowSource, Protocol):
     """The partitions, here or behind actors. Each method makes at most one call to each."""
 
-    schema: Schema
     parts: int
     kernel: str
     is_served: bool
 
     def draw(self, query: Query) -> Drawn:
         """Sample one hop."""
-
-    def fetch(self, wanted: Sequence[Wanted]) -> list[Rows]:
-        """Bring attribute rows within reach."""
 
     def ask(self, function: Callable[..., Any], arguments: Mapping[int, tuple]) -> dict[int, Any]:
         """Run `function(local, *arguments[p])` where partition `p` is; `local` holds only `p`."""
@@ -170,7 +166,7 @@ def ask_all(partitions: Partitions, function: Callable[..., Any], *arguments: An
     )
 
 
-def read_rows(partitions: Partitions, array: str, ids: Array, column: Column | None = None) -> Any:
+def read_rows(partitions: RowSource, array: str, ids: Array, column: Column | None = None) -> Any:
     """Rows `ids` of one array."""
     wanted = Wanted(array.split("/")[0], {array: bool(column and column.dtype == ARROW)}, ids)
     (rows,) = partitions.fetch([wanted])

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -11,6 +11,7 @@ from raysample.kernels import book, buffers
 from raysample.kernels.gather import gather
 from raysample.kernels.jit import Array
 from raysample.store.partition import unpack_values
+from raysample.store.schema import Schema
 
 Allocate = Callable[[tuple[int, ...], Any], Array]
 _ALL = np.empty(0, np.int64)
@@ -70,3 +71,26 @@ class Rows(NamedTuple):
     local: int  # rows that are read from this machine's partitions
     remote: int = 0  # rows that came from actors
     cached: int = 0  # rows that the machine's cache spared them
+
+
+class RowSource(Protocol):
+    """Where attributes are: in a graph's partitions, or in a user's own arrays."""
+
+    @property
+    def schema(self) -> Schema: ...
+
+    def fetch(self, wanted: Sequence[Wanted]) -> list[Rows]:
+        """Bring attribute rows within reach."""
+
+
+class WholeArrays(NamedTuple):
+    """Attributes in this process's memory, each in one piece."""
+
+    schema: Schema
+    arrays: dict[str, Array]
+
+    def fetch(self, wanted: Sequence[Wanted]) -> list[Rows]:
+        return [
+            Rows({name: Shards([self.arrays[name]], False) for name in arrays}, ids, len(ids))
+            for _, arrays, ids in wanted
+        ]

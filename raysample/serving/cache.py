@@ -34,8 +34,8 @@ class Cache:
 
     def serving(self, attributes: Attributes) -> Attributes:
         """The same attributes, read through this cache."""
-        served = cast(ServedPartitions, attributes.partitions)
-        return replace(attributes, partitions=served.with_cache(self.rows))
+        served = cast(ServedPartitions, attributes.source)
+        return replace(attributes, source=served.with_cache(self.rows))
 
 
 @ray.remote(num_cpus=0)
