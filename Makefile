@@ -68,7 +68,7 @@ $(UV):
 .peers/pyg/ready:
 	$(CONDA) $(@D) python=3.11 pip numpy numba 'pyg-lib=0.4.0=cpu*' 'pytorch=2.7.1=cpu*' pytorch_sparse
 	$(@D)/bin/pip install --quiet torch-geometric==2.8.1 filelock hypothesis lazy-loader msgspec \
-	    pyarrow pytest pytest-timeout xxhash
+	    pyarrow pymetis pytest pytest-timeout xxhash
 	touch $@
 
 .peers/dgl/ready:

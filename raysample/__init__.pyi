@@ -13,6 +13,7 @@ from .graph.stores import serve_graph as serve_graph
 from .graph.stores import stop_serving as stop_serving
 from .graph.write import write_graph as write_graph
 from .ingest.options import build_graph as build_graph
+from .ingest.repartition import repartition_graph as repartition_graph
 from .ingest.rows import InputError as InputError
 from .loaders.custom import RecipeLoader as RecipeLoader
 from .loaders.link import LinkNeighborLoader as LinkNeighborLoader

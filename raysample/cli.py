@@ -1,4 +1,4 @@
-"""The commands `raysample build` and `raysample info`."""
+"""The commands `raysample build`, `repartition` and `info`."""
 
 import json
 import signal
@@ -46,6 +46,25 @@ def _common(
 Text = str | None
 Several = list[str] | None
 Json = Annotated[bool, typer.Option("--json", help="Print the summary as JSON.")]
+Store = Annotated[str, typer.Argument(help="A store's folder or URI.")]
+Locality = Annotated[
+    bool | None, _option(_BUILD, None, "Keep linked nodes together; by default in large graphs.")
+]
+Compress = Annotated[
+    Several,
+    _option(_BUILD, "NAME=TYPE", "Store floats as float16, bfloat16 or int8, as in x=int8."),
+]
+
+
+def _by_name(compress: Several) -> Any:
+    found: dict[str, str] = {}
+    for pair in (pair for given in compress or () for pair in given.split(",")):
+        name, _, dtype = (text.strip() for text in pair.rpartition("="))
+        if not name:
+            raise ValueError(f"--compress must be NAME=TYPE, such as x=int8 (got {pair!r})")
+        if found.setdefault(name, dtype.lower()) != dtype.lower():
+            raise ValueError(f"--compress gives {name!r} two types")
+    return found
 
 
 @app.command(no_args_is_help=True)
@@ -97,6 +116,8 @@ def build(
     num_partitions: Annotated[
         int | None, _option(_BUILD, "N", "By default one for each gigabyte.", "--partitions")
     ] = None,
+    locality: Locality = None,
+    compress: Compress = None,
     overwrite: Annotated[
         bool, _option(_BUILD, None, "Replace a store that is there.", "--overwrite")
     ] = False,
@@ -113,12 +134,31 @@ def build(
     options = {k: v for k, v in locals().items() if k not in ("out", "as_json") and v != []}
     from raysample.ingest.options import build_graph
 
-    _print(build_graph(out, **options), as_json)
+    _print(build_graph(out, **options | {"compress": _by_name(compress)}), as_json)
+
+
+@app.command(no_args_is_help=True)
+def repartition(
+    path: Store,
+    num_partitions: Annotated[
+        int | None, _option(_BUILD, "N", "By default as many as it has.", "--partitions")
+    ] = None,
+    locality: Locality = None,
+    compress: Compress = None,
+    as_json: Json = False,
+) -> None:
+    """Write a store anew, without its source files. Without options it gets a locality order."""
+    from raysample.ingest.repartition import repartition_graph
+
+    summary = repartition_graph(
+        path, num_partitions, locality=locality, compress=_by_name(compress)
+    )
+    _print(summary, as_json)
 
 
 @app.command(no_args_is_help=True)
 def info(
-    path: Annotated[str, typer.Argument(help="A store's folder or URI.")],
+    path: Store,
     as_json: Json = False,
     verify: Annotated[
         bool, typer.Option("--verify", help="Read every file and check its checksum.")

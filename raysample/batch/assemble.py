@@ -12,6 +12,7 @@ from raysample.batch.device import Device
 from raysample.batch.padding import Padding
 from raysample.batch.payload import Payload, sampled_adjacency
 from raysample.batch.tensors import as_tensor
+from raysample.batch.widening import as_stored, is_narrow, widened
 from raysample.kernels.ragged import num_rows, slice_rows
 from raysample.pipeline.threads import Prepared, Unfinished
 from raysample.sampling import attributes
@@ -130,12 +131,14 @@ class DataAssembler:
             block = slice_rows(block, start, stop)
         tables = self.payload.attributes.tables
         columns = {(t.id, name): column for t in tables for name, column in t.columns.items()}
-        rows = attributes.take(fetched, start, stop, self.device.allocate)
+        rows = attributes.take(fetched, start, stop, self.device.allocate, self.device.is_cuda)
         # As in PyG, a graph's own `n_id` or `e_id` stands, and its `batch` does not.
         rows = {key: values for key, values in rows.items() if key[1] not in _OURS}
         forms = {
             key: form for key, form in columns.items() if key in rows or key[1] not in _SAMPLED
         }
+        narrow = {key for key, found in rows.items() if is_narrow(found.values, forms[key])}
+        forms |= {key: as_stored(forms[key]) for key in narrow}
         forms |= {(SEEDS, name): column for name, column in self.layout.columns.items()}
         batches = split_fields(block | rows, forms)
         for fields in batches:
@@ -143,7 +146,13 @@ class DataAssembler:
             if isinstance(self.layout.home, str) and "input_id" in seeds:
                 real = seeds.get("input_mask")
                 seeds["batch_size"] = len(seeds["input_id"]) if real is None else int(real.sum())
-        self.device.send(store for fields in batches for store in fields.values())
+
+        def widen() -> None:
+            for fields in batches:
+                for id_, name in narrow:
+                    fields[id_][name] = widened(fields[id_][name], columns[id_, name])
+
+        self.device.send((store for fields in batches for store in fields.values()), widen)
         return list(zip(batches, self._for_trainer(block)))
 
     def _for_trainer(self, block: Block) -> list[Fields]:

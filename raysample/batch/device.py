@@ -1,7 +1,7 @@
 """Moving batches to a device while the trainer works."""
 
 import threading
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,7 +13,6 @@ from raysample.batch.payload import Foreign, Payload
 from raysample.batch.tensors import as_tensor
 from raysample.kernels import buffers
 from raysample.kernels.jit import Array
-from raysample.sampling.attributes import row_size
 from raysample.sampling.partitions import read_rows
 from raysample.store.schema import ARROW, Table
 
@@ -55,8 +54,9 @@ class Device:
             pinned = torch.empty(size, dtype=torch.uint8, pin_memory=True)
         return pinned.numpy().view(dtype).reshape(shape)
 
-    def send(self, stores: Iterable[dict[str, Any]]) -> None:
-        """On a loader's thread: replace the tensors by their copies on the device."""
+    def send(self, stores: Iterable[dict[str, Any]], finish: Callable[[], None]) -> None:
+        """On a loader's thread: replace the tensors by their copies on the device. On a GPU,
+        `finish` then works on the copies, in their stream."""
         if self.target is None and not self.pin_memory:
             return
         places = [(s, name) for s in stores for name, v in s.items() if isinstance(v, Tensor)]
@@ -70,10 +70,11 @@ class Device:
         if (stream := streams.get(str(self.target))) is None:
             stream = streams[str(self.target)] = torch.cuda.Stream(self.target)
         with torch.cuda.stream(stream):
-            copies = [store[name].to(self.target, non_blocking=True) for store, name in places]
-        stream.synchronize()  # only then may the host's buffers be reused
-        for (store, name), copy in zip(places, copies):
-            store[name] = copy
+            originals = [store[name] for store, name in places]
+            for (store, name), tensor in zip(places, originals):
+                store[name] = tensor.to(self.target, non_blocking=True)
+            finish()
+        stream.synchronize()  # only then may the originals' buffers be reused
 
     def receive(self, stores: Iterable[dict[str, Any]]) -> None:
         """On the trainer's thread: keep the copies' memory until its stream is done with them."""
@@ -95,7 +96,7 @@ def keep_on_device(
     attributes, moved = payload.attributes, {}
     for table in attributes.tables:
         for name, column in table.columns.items():
-            key, size = (device, table.id, name), table.count * row_size(column)
+            key, size = (device, table.id, name), table.count * column.row_size
             if column.dtype == ARROW or attributes.view_of(table, name):
                 continue
             if key not in resident and 0 < size <= room:
@@ -111,9 +112,9 @@ def _upload(payload: Payload, table: Table, name: str, device: Any) -> Foreign:
     whole = torch.empty(
         table.count, *column.shape, dtype=getattr(torch, column.dtype), device=device
     )
-    step = max(_UPLOAD_BYTES // row_size(column), 1)
+    step = max(_UPLOAD_BYTES // column.row_size, 1)
     for start in range(0, table.count, step):
         ids = np.arange(start, min(start + step, table.count))
-        rows = as_tensor(read_rows(source, table.column_array(name), ids), column)
+        rows = as_tensor(read_rows(source, table.column_array(name), ids, column), column)
         whole[start : start + step] = rows.movedim(column.axis, 0)
     return Foreign(whole.movedim(0, column.axis), column.axis)

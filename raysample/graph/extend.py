@@ -1,6 +1,7 @@
 """Adding an attribute to a store."""
 
 from collections.abc import Collection, Mapping
+from functools import partial
 from numbers import Number
 from typing import Any
 
@@ -14,10 +15,12 @@ from pyarrow import fs
 from raysample.batch.payload import Foreign
 from raysample.graph.graph import ColumnName, Graph
 from raysample.graph.stores import open_graph
-from raysample.graph.write import as_stored, shares_of, with_tables
+from raysample.graph.write import as_stored, rows_at
+from raysample.kernels import book
 from raysample.kernels.jit import Array
 from raysample.store.location import Location, PathLike
-from raysample.store.manifest import read_manifest
+from raysample.store.manifest import read_array, read_manifest
+from raysample.store.partition import placed_ids
 from raysample.store.schema import EdgeType, NodeType, Schema
 from raysample.store.writer import drafting
 
@@ -81,11 +84,13 @@ def add_column(
             kept = (
                 replace(f, arrays={k: v for k, v in f.arrays.items() if k != array}) for f in old
             )
-            new = draft.write(f"part-{part}", shares_of({array: (table, stored)}, part, parts))
-            files.append([*(file for file in kept if file.arrays), new])
-        draft.publish(
-            with_tables(schema, [replace(table, columns=table.columns | {name: column})]), files
-        )
+            ids: Array | slice = book.owned(part, parts)
+            if table.is_placed:
+                ids = placed_ids(table, partial(read_array, store, old))
+            new = draft.write(f"part-{part}", [(array, rows_at(stored, ids))])
+            files.append((*(file for file in kept if file.arrays), new))
+        schema = schema.with_tables([replace(table, columns=table.columns | {name: column})])
+        draft.publish(replace(manifest, schema=schema, partitions=tuple(files)))
 
 
 def _rows_of(by_key: Mapping[Any, Any]) -> Any:

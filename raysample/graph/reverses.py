@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from raysample.kernels import augment, book
+from raysample.kernels import augment
 from raysample.kernels.jit import Array
 from raysample.sampling import pairs
 from raysample.sampling.partitions import LocalPartitions, Partitions, ask_all
@@ -222,5 +222,5 @@ def _sample_edges(local: LocalPartitions, edge_type: EdgeType) -> Array:
     size = _TRIPLES_SAMPLE_SIZE if edge_type.has_relations else _SAMPLE_SIZE
     positions = augment.drawn_edges(edges, augment.threshold(size / (edge_type.count or 1)))
     columns = np.searchsorted(colptr, positions.astype(colptr.dtype), "right") - 1
-    dst = book.ids_at(partition.index, columns, partition.parts)
+    dst = partition.nodes(edge_type, columns)
     return np.stack([edges[positions, 1], edges[positions, 0], dst], dtype=np.int64)

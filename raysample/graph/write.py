@@ -1,7 +1,6 @@
 """Storing a PyG object."""
 
 import json
-from collections.abc import Iterator
 from typing import Any, Literal
 
 import numpy as np
@@ -17,11 +16,14 @@ from raysample.graph.convert import Topology
 from raysample.graph.graph import Graph
 from raysample.kernels import book
 from raysample.kernels.jit import Array
+from raysample.locality.compression import Compress
+from raysample.locality.layout import Layout
 from raysample.store.location import Location, PathLike
+from raysample.store.manifest import Manifest
 from raysample.store.partition import pack_values
 from raysample.store.schema import ARROW, Column, EdgeType, NodeType, Schema, Table
-from raysample.store.tally import complete
-from raysample.store.writer import choose_partitions, drafting
+from raysample.store.tally import manifest_of
+from raysample.store.writer import Draft, drafting
 
 
 def write_graph(
@@ -31,8 +33,11 @@ def write_graph(
     time_attr: str | tuple[str, ...] | Literal[False] | None = None,
     weight_attr: str | None = None,
     *,
+    locality: bool | None = None,
+    compress: Compress | None = None,
     overwrite: bool = False,
     filesystem: fs.FileSystem | None = None,
+    progress: bool | None = None,
 ) -> None:
     """Store a graph that is in memory. A crash leaves the old store, or none.
 
@@ -44,8 +49,13 @@ def write_graph(
         num_partitions: At most 4,096. By default each holds about a gigabyte.
         time_attr: The node or edge attribute with the times. False drops a `Graph`'s.
         weight_attr: An edge attribute that loaders may draw in proportion to.
+        locality: Whether nodes that are linked lie together. By default they do from 2^24 edges
+            or 1 GB of attributes on.
+        compress: Float attributes to store with less precision, such as `{"x": "int8"}`: as
+            `float16`, `bfloat16` or `int8`. Batches have them in their own dtype.
         overwrite: Whether to replace a store that is there.
         filesystem: The `pyarrow.fs` file system that `path` is on.
+        progress: Whether to show progress bars. By default, only on a terminal.
 
     Raises:
         StoreError: `path` is in the way.
@@ -55,6 +65,7 @@ def write_graph(
         >>> raysample.open_graph("ring")
         Graph(num_nodes=6, num_edges=6, num_partitions=2)
     """
+    layout = Layout.of(num_partitions, locality, compress, progress)
     source = data if isinstance(data, Graph) else None
     if source is None:
         data = contents.as_data(data)
@@ -70,18 +81,20 @@ def write_graph(
         schema = _with_meanings(schema, source, data)
         rows |= _node_keys(source)
     size = sum(own.nbytes for _, own in rows.values()) + 8 * sum(t.count for t in schema.edge_types)
-    parts = choose_partitions(num_partitions, size)
+    parts = layout.partitions(schema, size)
+
+    def write(draft: Draft) -> Manifest:
+        written, partitions = [], enumerate(topology.partitions(parts))
+        for part, (arrays, tallies) in layout.progress.track(partitions, "Splitting", parts):
+            for name, (table, values) in rows.items():
+                arrays[name] = rows_at(values[: table.count], book.owned(part, parts))
+            arrays |= tensors if part == 0 else {}
+            file = draft.write(f"part-{part}", (arrays or {"empty": np.empty(0)}).items())
+            written.append((file, tallies))
+        return manifest_of(schema, written)
+
     with drafting(Location.of(path, filesystem), overwrite) as draft:
-        files, tallies = [], []
-        for part, (arrays, own) in enumerate(topology.partitions(parts)):
-            shares = [
-                *arrays.items(),
-                *shares_of(rows, part, parts),
-                *(tensors.items() if part == 0 else ()),
-            ]
-            files.append([draft.write(f"part-{part}", shares or [("empty", np.empty(0))])])
-            tallies += own
-        draft.publish(complete(schema, tallies), files)
+        layout.publish(draft, schema, write)
 
 
 def _as_typed(graph: Graph) -> HeteroData:
@@ -124,7 +137,7 @@ def _with_meanings(schema: Schema, source: Graph, data: HeteroData) -> Schema:
     if times and old_times and set(times.attrs) <= set(old_times.attrs):
         kind = "datetime" if old_times.kind == "datetime" else times.kind
         times = replace(times, kind=kind, float_dtype=old_times.float_dtype)
-    schema = with_tables(schema, tables)
+    schema = schema.with_tables(tables)
     return replace(schema, heterogeneous=source.schema.heterogeneous, times=times)
 
 
@@ -140,22 +153,11 @@ def _node_keys(graph: Graph) -> dict[str, tuple[Table, Any]]:
     return arrays
 
 
-def with_tables(schema: Schema, tables: list[Any]) -> Schema:
-    new = {table.id: table for table in tables}
-    return replace(
-        schema,
-        node_types=tuple(new.get(t.id, t) for t in schema.node_types),
-        edge_types=tuple(new.get(t.id, t) for t in schema.edge_types),
-        graph=new.get(schema.graph.id, schema.graph),
-    )
-
-
-def shares_of(
-    rows: dict[str, tuple[Table, Any]], part: int, parts: int
-) -> Iterator[tuple[str, Array]]:
-    for array, (table, values) in rows.items():
-        own = values[: table.count][book.owned(part, parts)]
-        yield array, own if isinstance(own, np.ndarray) else pack_values(own)
+def rows_at(values: Any, rows: Array | slice) -> Array:
+    """Some rows of what `as_stored` returned, as a partition holds them."""
+    if isinstance(values, np.ndarray):
+        return values[rows]
+    return pack_values(values[rows] if isinstance(rows, slice) else values.take(rows))
 
 
 def as_stored(name: str, foreign: Foreign) -> tuple[Any, Column]:
@@ -215,7 +217,7 @@ def _described(
             raise ValueError(
                 f"{store._key} has attributes but no 'edge_index', so it cannot be stored"
             )
-    return with_tables(schema, tables), rows, tensors
+    return schema.with_tables(tables), rows, tensors
 
 
 def _json(name: str, value: Any) -> Any:

@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -20,11 +21,12 @@ from raysample.ingest.rows import InputError
 from raysample.ingest.spec import GraphSpec, check
 from raysample.ingest.staging import Edges, Staged, Staging
 from raysample.ingest.unused import check_options_are_used
+from raysample.locality.layout import Layout
 from raysample.store.location import Location
 from raysample.store.manifest import Manifest
 from raysample.store.schema import NODE, RELATION, EdgeType, NodeType, Origin, Remark, Schema, Times
-from raysample.store.tally import complete
-from raysample.store.writer import Draft, choose_partitions, drafting
+from raysample.store.tally import manifest_of
+from raysample.store.writer import Draft, drafting
 
 _SORT_INDICES, _SORT_TIMES, _SORT_WEIGHTS = 6, 40, 24  # what sorting holds for each edge; bytes
 
@@ -34,14 +36,12 @@ def build(
     spec: GraphSpec,
     *,
     filesystem: fs.FileSystem | None,
-    num_partitions: int | None,
+    layout: Layout,
     overwrite: bool,
     skip_bad_rows: bool,
     use_ray: bool | None,
-    progress: bool,
 ) -> Manifest:
     check(spec)
-    choose_partitions(num_partitions, 0)
     nodes, edges = open_inputs(spec, filesystem)
     inputs = [*nodes.values(), *edges]
     check_options_are_used(inputs)
@@ -53,10 +53,13 @@ def build(
         scratch = store / draft.folder / "scratch"
         scratch.filesystem.create_dir(scratch.path)
         probe = write_batches(scratch, pa.schema([]), [])
-        tasks = runner.start(use_ray, size, [probe, *files], progress)
+        tasks = runner.start(use_ray, size, [probe, *files], layout.progress)
         staging = Staging(tasks, scratch, skip_bad_rows)
         staging.load(spec, nodes, edges)
-        return _Plan(staging).write(draft, num_partitions)
+        plan = _Plan(staging)
+        schema = plan.schema()
+        parts = layout.partitions(schema, _working_memory(schema))
+        return layout.publish(draft, schema, partial(plan.write, schema, parts))
 
 
 @dataclass
@@ -69,10 +72,8 @@ class _Plan:
     attribute_spills: dict[str, list[Spill]] = field(default_factory=dict)
     edge_spills: dict[str, list[Spill]] = field(default_factory=dict)
 
-    def write(self, draft: Draft, num_partitions: int | None) -> Manifest:
-        staging, schema = self.staging, self._schema()
-        memory = _working_memory(schema)
-        parts = choose_partitions(num_partitions, memory)
+    def write(self, schema: Schema, parts: int, draft: Draft) -> Manifest:
+        staging, memory = self.staging, _working_memory(schema)
         spiller = Spiller(staging.scratch, parts, schema.index_dtype)
         for node_type in schema.node_types:
             if node_type.columns:
@@ -90,10 +91,9 @@ class _Plan:
         origins = tuple(
             Origin(id_, t.title, t.roles, t.all_remarks()) for id_, t in self.tables.items()
         )
-        schema = complete(schema, (tally for _, tallies in written for tally in tallies))
-        return draft.publish(replace(schema, origins=origins), [[file] for file, _ in written])
+        return manifest_of(replace(schema, origins=origins), written)
 
-    def _schema(self) -> Schema:
+    def schema(self) -> Schema:
         staging = self.staging
         edge_types: list[EdgeType] = []
         node_types = tuple(self._node_type(f"n{at}", name) for at, name in enumerate(staging.nodes))

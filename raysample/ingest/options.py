@@ -2,7 +2,6 @@
 
 import os
 import re
-import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -21,6 +20,8 @@ from raysample.ingest.spec import (
     split_files,
 )
 from raysample.ingest.summary import Summary, summarize
+from raysample.locality.compression import Compress
+from raysample.locality.layout import Layout
 from raysample.store.location import Location, PathLike
 from raysample.store.schema import NODE
 
@@ -36,6 +37,10 @@ _NODE_OPTIONS = {
     "node_skip_lines": "skip_lines",
 } | {name: name for name in ("key", "x", "categories", "lists", "y", "split")}
 _EDGE_OPTIONS = {"edges": "file", "edge_name": "name", "edge_attr": "x", "edge_split": "split"}
+_SETTINGS = (
+    "num_partitions", "locality", "compress", "overwrite", "skip_bad_rows", "filesystem", "use_ray",
+    "progress",
+)  # fmt: skip
 _SHARED_OPTIONS = ("delimiter", "comments", "quotes", "encoding", "time_format", "list_separator")
 
 
@@ -76,6 +81,8 @@ def build_graph(
     time_format: str | None = None,
     list_separator: str | None = None,
     num_partitions: int | None = None,
+    locality: bool | None = None,
+    compress: Compress | None = None,
     overwrite: bool = False,
     skip_bad_rows: bool = False,
     filesystem: fs.FileSystem | None = None,
@@ -124,6 +131,10 @@ def build_graph(
         time_format: How times are written, such as `%d.%m.%Y`.
         list_separator: What stands between the items of `lists` in text.
         num_partitions: At most 4,096. By default it follows from the graph's size.
+        locality: Whether nodes that are linked lie together. By default they do from 2^24 edges
+            or 1 GB of attributes on.
+        compress: Float attributes to store with less precision, such as `{"x": "int8"}`: as
+            `float16`, `bfloat16` or `int8`. Batches have them in their own dtype.
         overwrite: Whether to replace a store that is there.
         skip_bad_rows: Whether to leave out and count the rows that cannot be read.
         filesystem: The `pyarrow.fs` file system that all paths are on.
@@ -147,19 +158,17 @@ def build_graph(
         12
     """
     options = {name: value for name, value in locals().items() if value is not None}
-    settings = ("num_partitions", "overwrite", "skip_bad_rows", "filesystem", "use_ray", "progress")
-    for name in ("path", *settings, *["undirected"] * (not undirected)):
+    for name in ("path", *_SETTINGS, *["undirected"] * (not undirected)):
         options.pop(name, None)
     store = Location.of(path, filesystem)
     manifest = build(
         store,
         _spec(options, filesystem),
         filesystem=filesystem,
-        num_partitions=num_partitions,
+        layout=Layout.of(num_partitions, locality, compress, progress),
         overwrite=overwrite,
         skip_bad_rows=skip_bad_rows,
         use_ray=use_ray,
-        progress=sys.stderr.isatty() if progress is None else progress,
     )
     return summarize(store, manifest)
 

@@ -7,11 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from rich.console import Console
-from rich.markup import escape
-from rich.progress import track
-
 from raysample.store.location import Location
+from raysample.store.progress import Progress
 
 Result = TypeVar("Result")
 LARGE = 1 << 28  # bytes of input from which a running cluster is worth its overhead
@@ -22,7 +19,7 @@ _PROCESS_MEMORY = 5 << 29  # for the tasks that one process runs at once
 @dataclass(frozen=True)
 class Runner:
     nodes: dict[str, dict[str, float]]  # the resources of each Ray node to use; none for threads
-    progress: bool
+    progress: Progress
 
     def map(
         self,
@@ -45,11 +42,7 @@ class Runner:
 
         pool = ThreadPoolExecutor(slots)
         try:
-            results = pool.map(run, items)
-            if not self.progress:
-                return list(results)
-            console = Console(stderr=True)
-            return list(track(results, escape(title), len(items), console=console, transient=True))
+            return list(self.progress.track(pool.map(run, items), title, len(items)))
         finally:
             pool.shutdown(cancel_futures=True)
 
@@ -89,7 +82,7 @@ def _call[Result](work: tuple[Callable[..., Result], Any], item: Any) -> Result:
     return function(shared, item)
 
 
-def start(use_ray: bool | None, size: int, files: Sequence[Location], progress: bool) -> Runner:
+def start(use_ray: bool | None, size: int, files: Sequence[Location], progress: Progress) -> Runner:
     """On Ray, tasks go to the nodes that see all of `files`."""
     if use_ray is False or (use_ray is None and size < LARGE):
         return Runner({}, progress)

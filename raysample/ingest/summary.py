@@ -28,6 +28,7 @@ def summarize(store: Location, manifest: Manifest) -> Summary:
             "attributes": {
                 name: {"dtype": column.dtype, "shape": list(column.shape)}
                 | ({"categories": list(map(len, column.labels))} if column.labels else {})
+                | ({"compressed": column.narrow.dtype} if column.narrow else {})
                 for name, column in table.columns.items()
             },
             "source": origin and origin.source,
@@ -48,11 +49,14 @@ def summarize(store: Location, manifest: Manifest) -> Summary:
         return {"type": list(own.key)} | degrees | described(own)
 
     edge_arrays = [f"{edge_type.id}/edges" for edge_type in schema.edge_types]
+    num_edges = sum(edge_type.count for edge_type in schema.edge_types)
     return {
         "path": str(store),
         "num_nodes": sum(own.count for own in schema.node_types),
-        "num_edges": sum(own.count for own in schema.edge_types),
+        "num_edges": num_edges,
         "num_partitions": len(manifest.partitions),
+        "locality": schema.is_ordered,
+        "edges_cut": None if manifest.cut is None else manifest.cut / max(num_edges, 1),
         "heterogeneous": schema.heterogeneous,
         "fingerprint": schema.fingerprint,
         "time": span
@@ -101,6 +105,11 @@ def _lines(summary: Summary) -> Iterator[str]:
         f"{decimal(sum(sizes))} in all, the largest {max(sizes) * len(sizes) / sum(sizes):.2f}x "
         "the mean"
     )
+    layout = "in a locality order" if summary["locality"] else "by id"
+    cut = (
+        "" if summary["edges_cut"] is None else f"; {summary['edges_cut']:.1%} of the edges are cut"
+    )
+    yield f"Nodes lie {layout}{cut}"
     if summary["skipped_rows"]:
         yield f"Bad rows skipped: {summary['skipped_rows']:,}"
     if summary.get("verified"):
@@ -122,6 +131,8 @@ def _table_lines(table: Summary) -> Iterator[str]:
 
 def _attribute(name: str, column: Summary) -> str:
     text = f"{name} {column['dtype']}{column['shape'] or ''}"
+    if "compressed" in column:
+        return f"{text} (stored as {column['compressed']})"
     return f"{text} ({_listed(column['categories'])} values)" if "categories" in column else text
 
 

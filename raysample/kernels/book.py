@@ -1,4 +1,8 @@
-"""The partition book: id `i` is row `i // P` of partition `i % P`. Only this module knows it."""
+"""The partition book: id `i` is row `i // P` of partition `i % P`. Only this module knows it.
+
+In a store with a locality order, an id first becomes a place (see `directory`), which then stands
+for it here.
+"""
 
 import numpy as np
 
@@ -31,10 +35,23 @@ def rows_of(ids: Array, parts: int) -> Array:
     return ids // parts
 
 
+def owners_of(ids: Array, parts: int) -> Array:
+    return ids % parts
+
+
 def split(ids: Array, parts: int) -> dict[int, Array]:
     """For each partition that owns any of `ids`, the positions of those, in order."""
     order, ptr = _sort_by_owner(ids, parts)
     return {p: order[ptr[p] : ptr[p + 1]] for p in range(parts) if ptr[p] < ptr[p + 1]}
+
+
+@kernel
+def count_apart(first: Array, second: Array, parts: int) -> int:
+    """For how many `i` two partitions own `first[i]` and `second[i]`."""
+    count = 0
+    for i in range(len(first)):
+        count += place(abs(first[i] - second[i]), parts)[0] != 0
+    return count
 
 
 @kernel

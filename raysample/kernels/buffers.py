@@ -7,12 +7,15 @@ that a user holds ever changes. The pool lives as long as some object holds the 
 import math
 import weakref
 from collections import defaultdict, deque
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from raysample.kernels.jit import Array, compiled_form
 from raysample.kernels.memory import LINE
+
+Allocate: TypeAlias = Callable[[tuple[int, ...], Any], Array]  # as `empty`
 
 _SMALL = 1 << 17  # the system's allocator reuses blocks below this size well
 _IDLE_PER_SIZE = 16

@@ -18,14 +18,20 @@ _TILE = 64  # searches that advance in step
 
 
 @inline
-def locate(table: Array, nodes: Array, spans: Array) -> bool:
-    """Fill `spans` with the first nodes' columns. False means that the store is damaged."""
+def _column(nodes: Array, places: Array, i: int, parts: int) -> tuple[int, int]:
+    return place(places[i] if len(places) else nodes[i], parts)
+
+
+@inline
+def locate(table: Array, nodes: Array, places: Array, spans: Array) -> bool:
+    """Fill `spans` with the first nodes' columns. `places` runs beside `nodes`, or is empty in a
+    store without a locality order. False means that the store is damaged."""
     size, sound = nodes.itemsize, True
     for i in range(len(spans)):
         if i + AHEAD < len(nodes):
-            part, row = place(nodes[i + AHEAD], len(table))
+            part, row = _column(nodes, places, i + AHEAD, len(table))
             prefetch(table[part, COLPTR] + row * size)
-        part, row = place(nodes[i], len(table))
+        part, row = _column(nodes, places, i, len(table))
         at = table[part, COLPTR] + row * size
         start, stop = load(at, nodes), load(at + size, nodes)
         spans[i, PART], spans[i, START], spans[i, STOP] = part, start, stop

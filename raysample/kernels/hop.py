@@ -33,11 +33,17 @@ class Filters(NamedTuple):
 
 @kernel
 def find_spans(
-    table: Array, rules: Array, nodes: Array, latest: Array, after: Array, spans: Array
+    table: Array,
+    rules: Array,
+    nodes: Array,
+    places: Array,
+    latest: Array,
+    after: Array,
+    spans: Array,
 ) -> bool:
     """The in-edges of the first `len(spans)` nodes whose time is in (after, latest], as far as
     those are not empty. False means that the store is damaged."""
-    if not locate(table, nodes, spans):
+    if not locate(table, nodes, places, spans):
         return False
     if len(rules):
         empty_dropped_columns(rules, nodes, spans)
@@ -56,6 +62,7 @@ def draw_edges(
     fanouts: Array,
     nodes: Array,
     nodes_ptr: Array,
+    places: Array,
     keys: Array,
     latest: Array,
     after: Array,
@@ -84,7 +91,9 @@ def draw_edges(
             stop = min(start + _TILE, end)
             spans, ends = tile[: stop - start], ptr[start : stop + 1]
             until, since = latest[start : stop * is_timed], after[start : stop * is_timed]
-            if not find_spans(table, own_rules, nodes[start:end], until, since, spans):
+            if not find_spans(
+                table, own_rules, nodes[start:end], places[start:end], until, since, spans
+            ):
                 return ~t
             added_ptr = ends[:0] if filters is None else filters.added_ptr[start : stop + 1]
             most, longest = most_picks(spans, added_ptr, fanout, replace)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from raysample.kernels import buffers, frontier
+from raysample.kernels import buffers, directory, frontier
 from raysample.kernels.hop import draw_edges
 from raysample.kernels.jit import Array, compiled_form, either, kernel
 from raysample.kernels.ragged import Ragged, copy_values, note_sizes, offsets_of_sums, row_sizes
@@ -37,6 +37,7 @@ class Plain(NamedTuple):
     tables: Array
     types: Array
     rules: Array
+    directories: Array  # of each edge type's destinations; none without a locality order
     replace: bool
     table: Array
     counts: Array
@@ -69,8 +70,12 @@ def _expand_plain(
     for fanout in fanouts:
         most = max(most, fanout * len(keys))
     ptr, edges = np.empty(len(keys) + 1, np.int64), np.empty((2, most), dtype)
+    is_ordered = len(source.directories) > 0
+    places = np.empty(len(keys) if is_ordered else 0, np.int64)
+    if is_ordered and not directory.look_up(source.directories, front.values, front.ptr, places):
+        raise IndexError
     total = draw_edges(
-        source.tables, source.types, source.rules, fanouts, front.values, front.ptr, keys,
+        source.tables, source.types, source.rules, fanouts, front.values, front.ptr, places, keys,
         no_times, no_times, source.replace, False, None, None, ptr, edges,
     )  # fmt: skip
     if total < 0:

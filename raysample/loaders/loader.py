@@ -2,9 +2,10 @@
 
 import contextlib
 import copy
-from collections.abc import Generator, Iterator, Mapping
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Self
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Self, cast
 
 import numpy as np
 import torch
@@ -23,12 +24,14 @@ from raysample.kernels.hashes import digest
 from raysample.kernels.jit import Array, default_threads
 from raysample.kernels.ragged import Ragged
 from raysample.loaders.arguments import checked_seed
+from raysample.loaders.near import near_inputs, nearest_stretches
 from raysample.loaders.order import Order, Told, UserOrder, positions
 from raysample.loaders.outputs import HookedAssembler
 from raysample.loaders.sampler import draw_key
 from raysample.loaders.types import Attrs, DeviceLike, GraphLike, Ids, Pad, Transform, WorkerOptions
 from raysample.pipeline import state as states
-from raysample.pipeline.epoch import Bookmark, Epoch, Start, finished
+from raysample.pipeline.deals import NearInputs
+from raysample.pipeline.epoch import BEGINNING, Bookmark, Epoch, Start, finished
 from raysample.pipeline.ray_data import Decoder, RayDataRunner
 from raysample.pipeline.schedule import Schedule
 from raysample.pipeline.threads import Assembler, ThreadRunner
@@ -38,6 +41,8 @@ from raysample.store.checks import checked_count
 
 if TYPE_CHECKING:
     from ray.data import DataIterator, Dataset
+
+    from raysample.serving.client import ServedPartitions
 
 _UNUSED = {"filter_per_worker", *WorkerOptions.__annotations__}
 _FIXED = frozenset({
@@ -118,7 +123,7 @@ class Loader(DataLoader[Any]):
             on_this_node=not self._graph.partitions.is_served,
             may_span=not self._epochs_differ,
         )
-        self._cache: Any = None
+        self._cached: Any = None  # the partitions, read through this machine's cache
         self._assembled_with = ""  # the options that shaped the last pass's batches
         self._last_share: tuple[int, Bookmark] | None = None  # with our own bookmark's moves then
         # Lightning and Ray Train name each epoch to the samplers, which torch forbids setting.
@@ -135,7 +140,16 @@ class Loader(DataLoader[Any]):
     def _schedule_of(self, *epochs: int) -> Schedule:
         """A user's sampler is read for these epochs."""
         schedule = replace(self._schedule, seed=self.seed)
+        if schedule.stretch is not None or self._bookmark.upcoming.deals:
+            schedule = replace(schedule, near=self._near)
         return self._user_order.applied(schedule, epochs) if self._user_order else schedule
+
+    @cached_property
+    def _near(self) -> NearInputs | None:
+        """The inputs by the store's locality order, if it has one and they are ours to shuffle."""
+        if not self._graph.schema.is_ordered or not self._schedule.shuffle or self._user_order:
+            return None
+        return near_inputs(self._recipe())
 
     def _recipe(self) -> GraphRecipe:
         raise NotImplementedError
@@ -155,7 +169,7 @@ class Loader(DataLoader[Any]):
             self._graph.source = self.data  # scripts replace it
         return self._graph.payload().only(self.attrs)
 
-    def _payload(self, recipe: GraphRecipe) -> Payload:
+    def _payload(self) -> Payload:
         """With stored attributes on the device or in the machine's cache, as far as they fit."""
         payload, graph = self._attributes(), self._graph
         if self.device is not None:
@@ -163,11 +177,8 @@ class Loader(DataLoader[Any]):
         if self._device.is_cuda and not isinstance(graph, MemoryGraph):
             payload = keep_on_device(payload, self.device, self._device.room(), graph.resident)
         if graph.partitions.is_served:
-            from raysample.serving import cache
-
-            size = self._ray_data.batch_size
-            self._cache = self._cache or cache.for_task(recipe, payload.attributes, size)
-            payload = replace(payload, attributes=self._cache.serving(payload.attributes))
+            self._cached = self._cached or cast("ServedPartitions", graph.partitions).cached()
+            payload = replace(payload, attributes=replace(payload.attributes, source=self._cached))
         return payload
 
     def _run(self, schedule: Schedule, steps: Array) -> Generator[Any, None, None]:
@@ -181,7 +192,7 @@ class Loader(DataLoader[Any]):
             self._ray_data.close()
         self._assembled_with, recipe = options, self._recipe()
         runner = self._ray_data if self._graph.partitions.is_served else self._threads
-        made = runner.run(recipe, schedule, self._assembler(recipe, self._payload(recipe)), steps)
+        made = runner.run(recipe, schedule, self._assembler(recipe, self._payload()), steps)
         return finished(made, self._threads.stats, self._transformed)
 
     def _transformed(self, batch: Any) -> Any:
@@ -224,9 +235,7 @@ class Loader(DataLoader[Any]):
             key = random.make_key(key, worker.seed)
         recipe = self._recipe()
         block = recipe.sample(Group(inputs, np.array([key]), np.array([epoch])))
-        (finish,) = (
-            self._assembler(recipe, self._payload(recipe)).prepare(block, epoch).assemble(0, 1)
-        )
+        (finish,) = self._assembler(recipe, self._payload()).prepare(block, epoch).assemble(0, 1)
         return finish()
 
     def to_dataset(self, epochs: int | range | None = None, features: bool = False) -> "Dataset":
@@ -288,10 +297,8 @@ class Loader(DataLoader[Any]):
         """
         if rows is None:
             return iter(self)
-        recipe = self._recipe()
-        return self._decoder(recipe, self._payload(recipe)).follow(
-            rows, self._threads, self._bookmark
-        )
+        decoder = self._decoder(self._recipe(), self._payload())
+        return decoder.follow(rows, self._threads, self._bookmark)
 
     def set_epoch(self, epoch: int) -> None:
         """Say which epoch the next pass is. A loaded state in that epoch keeps its position.
@@ -321,7 +328,8 @@ class Loader(DataLoader[Any]):
             >>> loader.state_dict()["position"]
             2
         """
-        return states.saved(self._bookmark.delivered, self.seed, self.identity(self.position))
+        start = self._bookmark.delivered
+        return states.saved(start, self.seed, self.identity(start))
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Make the next pass go on from a saved state. A loader without a `seed` adopts its seed.
@@ -338,7 +346,7 @@ class Loader(DataLoader[Any]):
             [[2, 3], [4, 5]]
         """
         start = states.start_of(state)
-        states.check_fits(state, self._fixed_seed, self.identity(start.position))
+        states.check_fits(state, self._fixed_seed, self.identity(start))
         vars(self)["seed"] = int(state["seed"])  # which does not fix it
         self._bookmark.move_to(start)
 
@@ -369,15 +377,24 @@ class Loader(DataLoader[Any]):
 
     # What `train.prepare_loader` calls
 
-    def identity(self, position: int = 0) -> dict[str, str]:
+    def identity(self, start: Start = BEGINNING) -> dict[str, str]:
         """A digest of the graph, and of each argument that shapes the batches from there on."""
         sampler = self._user_order.sampler if self._user_order else None
         found = {"graph": self._graph.fingerprint, "sampler": digest(type(sampler).__name__)}
         for name in ("batch_size", "shuffle", "drop_last"):
             found[name] = digest(getattr(self._schedule, name))
-        if position and self._user_order and (dealer := self._user_order.distributed) is not None:
+        found |= self.near_identity(bool(start.deals))
+        if (
+            start.position
+            and self._user_order
+            and (dealer := self._user_order.distributed) is not None
+        ):
             found["num_replicas of the DistributedSampler"] = digest(dealer.num_replicas)
         return found | self._recipe().identity()
+
+    def near_identity(self, is_near: bool) -> dict[str, str]:
+        """What shapes the batches besides, where each rank's inputs lie together."""
+        return {"locality order": self._near.digest} if is_near and self._near else {}
 
     def share_start(self) -> Start:
         """Where a new share starts: after the last one, unless this loader has moved since."""
@@ -385,11 +402,31 @@ class Loader(DataLoader[Any]):
             return self._last_share[1].upcoming
         return self._bookmark.upcoming
 
-    def shard(self, rank: int, ranks: int, seed: int, device: DeviceLike, start: Start) -> Self:
-        """A copy that delivers one rank's share."""
+    def mapped_partitions(self) -> list[int]:
+        """Those whose rows this process reads without the network."""
+        partitions = self._graph.partitions
+        if partitions.is_served:
+            return list(cast("ServedPartitions", partitions).mapped)
+        return list(range(partitions.parts))
+
+    def near_stretches(self, mapped: Sequence[Sequence[int]]) -> list[int] | None:
+        """A stretch of the inputs for each rank, given its `mapped_partitions`. None if the inputs
+        have no locality order."""
+        return self._near and nearest_stretches(self._recipe(), self._near, mapped)
+
+    def shard(
+        self,
+        rank: int,
+        ranks: int,
+        seed: int,
+        device: DeviceLike,
+        start: Start,
+        stretch: int | None = None,
+    ) -> Self:
+        """A copy that delivers one rank's share: its `stretch`, or a part of one shuffle for all."""
         share = copy.copy(self)
         share._bookmark.move_to(start)
-        share._schedule = replace(self._schedule, rank=rank, ranks=ranks)
+        share._schedule = replace(self._schedule, rank=rank, ranks=ranks, stretch=stretch)
         share.seed, share._is_share_of_one = seed, ranks == 1
         share._fixed_seed = None if self._fixed_seed is None else seed
         if device is not None:
@@ -440,7 +477,7 @@ class Loader(DataLoader[Any]):
         return name not in vars(self) and not type(self).__module__.startswith("raysample.")
 
     def __getstate__(self) -> dict[str, Any]:
-        running = dict.fromkeys(("_threads", "_ray_data", "_cache", "_last_share"))
+        running = dict.fromkeys(("_threads", "_ray_data", "_cached", "_last_share"))
         return vars(self) | running | {"_bookmark": replace(self._bookmark, holder=None)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from raysample.kernels.jit import Array
 from raysample.kernels.ragged import num_rows
+from raysample.pipeline.deals import Deal
 from raysample.pipeline.schedule import END, Schedule
 from raysample.pipeline.stats import Stats
 from raysample.pipeline.threads import Unfinished
@@ -25,17 +26,18 @@ class Start(NamedTuple):
     epoch: int = 0
     position: int = 0  # the inputs before it, over all ranks
     looks: int = 0  # passes from here that were left after one batch
+    deals: tuple[Deal, ...] = ()  # under which the inputs before it were delivered
 
 
-_BEGINNING = Start()
+BEGINNING = Start()
 
 
 @dataclass
 class Bookmark:
     """What outlives a pass. Passes may overlap, as when a loop looks at its own loader."""
 
-    delivered: Start = _BEGINNING  # what a saved state holds
-    upcoming: Start = _BEGINNING  # where the next pass starts
+    delivered: Start = BEGINNING  # what a saved state holds
+    upcoming: Start = BEGINNING  # where the next pass starts
     moves: int = 0  # numbers the passes and the jumps
     last_jump: int = 0  # passes from before it no longer count
     holder: int | None = None  # the open pass that `delivered` follows
@@ -65,7 +67,7 @@ class Bookmark:
     def set_epoch(self, epoch: int) -> None:
         """Naming the epoch that a loaded state is in keeps that state's position."""
         is_upcoming = checked_count(epoch, "epoch") == self.upcoming.epoch
-        self.move_to(Start(int(epoch), self.upcoming.position if is_upcoming else 0))
+        self.move_to(self.upcoming._replace(looks=0) if is_upcoming else Start(int(epoch)))
 
     def pinned(self, epochs: int | range | None) -> range:
         """The epochs of a dataset: a count from 0, a range, or the next one."""
@@ -95,8 +97,8 @@ class Epoch(Iterator[Batch]):
         """The batches, and their number. They do not refer back to this object, so that its
         threads end as soon as the user drops it."""
         bookmark, start = self._bookmark, self._bookmark.upcoming
-        schedule = self._schedule_of(start.epoch)
-        steps, move = schedule.steps(*start), bookmark.new_move()
+        schedule = self._schedule_of(start.epoch).resuming(start.epoch, start.position, start.deals)
+        steps, move = schedule.steps(start.epoch, start.position, start.looks), bookmark.new_move()
         batches, next_epoch = self._run(schedule, steps), Start(start.epoch + 1)
 
         def after(count: int) -> Start:
@@ -107,7 +109,10 @@ class Epoch(Iterator[Batch]):
             return next_epoch
 
         def noted(batch: Batch, count: int) -> Batch:
-            delivered = Start(start.epoch, int(steps[count - 1, END]))
+            position = int(steps[count - 1, END])
+            delivered = Start(
+                start.epoch, position, 0, schedule.deals(start.epoch) if position else ()
+            )
             bookmark.note(move, delivered, after(count), count)
             return batch
 

@@ -31,7 +31,7 @@ class Stage:
     make_rows: Callable[[Array], pa.Table]
     schema: pa.Schema
     row_bytes: int
-    on_this_node: bool  # it reads files that other nodes may not have
+    on_this_node: bool  # rather than on any
 
 
 @ray.remote(num_cpus=0)
@@ -94,9 +94,13 @@ class _Samples(Datasource):
         return reads
 
 
-def concurrency() -> int:
+def concurrency(stage: Stage) -> int:
     """How many tasks of one dataset run at once."""
-    return min(max(int(ray.cluster_resources().get("CPU", 1)), 2), _MOST_TASKS)
+    resources = ray.cluster_resources()
+    if stage.on_this_node:
+        here = ray.get_runtime_context().get_node_id()
+        resources = next(node["Resources"] for node in ray.nodes() if node["NodeID"] == here)
+    return min(max(int(resources.get("CPU", 1)), 2), _MOST_TASKS)
 
 
 def read(stage: Stage, shared: SharedStage, tasks: Sequence[Sequence[Array]]) -> Dataset:
@@ -106,7 +110,7 @@ def read(stage: Stage, shared: SharedStage, tasks: Sequence[Sequence[Array]]) ->
         _Samples(stage, shared, tasks),
         override_num_blocks=max(len(tasks), 1),
         num_cpus=0,  # trainers may hold every CPU
-        compute=TaskPoolStrategy(concurrency()),  # uncapped, Ray would start workers without end
+        compute=TaskPoolStrategy(concurrency(stage)),  # or Ray would start workers without end
         label_selector=here if stage.on_this_node else None,
         runtime_env=_WORKERS_APART,
     )
@@ -129,7 +133,7 @@ def dataset(stage: Stage, tickets: Sequence[Array], fresh_epochs: bool = False) 
     rows = read(stage, shared, [[ticket] for ticket in tickets])
     block_bytes = max(map(len, tickets), default=1) * stage.row_bytes
     rows.context.execution_options.resource_limits = ExecutionResources.for_limits(
-        object_store_memory=(2 * concurrency() + 2) * block_bytes
+        object_store_memory=(2 * concurrency(stage) + 2) * block_bytes
     )
     _made[rows] = stage, shared, tickets
     return rows

@@ -94,7 +94,11 @@ class RayDataRunner:
     ) -> "_Pipeline":
         from raysample.pipeline.stream import Stream
 
-        epoch, stage = int(steps[0, EPOCH]), self.stage(recipe, schedule)
+        # Beside the trainer, only frontiers travel, and not the samples.
+        epoch, stage = (
+            int(steps[0, EPOCH]),
+            replace(self.stage(recipe, schedule), on_this_node=True),
+        )
         later = () if schedule.orders else map(schedule.steps, count(epoch + 1))
         stream = Stream(stage, tickets.cut(chain([steps], later), stage.row_bytes, self.may_span))
         reader, threads = self.reader(recipe), self.threads
@@ -153,7 +157,8 @@ class _Pipeline:
         stop: Callable[[], None],
         is_short: bool,
     ) -> None:
-        self._made_for, self._first_epoch, self._epoch = (recipe, schedule), epoch, epoch
+        self._made_for = recipe, replace(schedule, resumed={})
+        self._first_epoch = self._epoch = epoch
         self._assemble, self._is_short = assemble, is_short
         self._closing = contextlib.ExitStack()
         self._closing.callback(stop)
@@ -161,7 +166,7 @@ class _Pipeline:
         self._endless: Iterator[Unfinished] | None = None
 
     def goes_on_with(self, recipe: GroupRecipe, schedule: Schedule, steps: Array) -> bool:
-        is_same = self._made_for == (recipe, replace(schedule, orders={}))
+        is_same = self._made_for == (recipe, replace(schedule, orders={}, resumed={}))
         return is_same and np.array_equal(steps, schedule.steps(self._epoch))
 
     def take(self, steps: int) -> Iterator[Unfinished]:

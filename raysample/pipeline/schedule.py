@@ -1,20 +1,22 @@
 """Which inputs each step of each epoch takes, on each rank.
 
-An epoch puts the inputs in one order, the same for any number of ranks, and a step takes the next
-stretch of it. So one position in that order says where to resume.
+An epoch puts the inputs in one order, and a step takes the next run of it. So one position in that
+order says where to resume. The order is the same for any number of ranks, unless each rank has
+inputs that lie together (see `deals`).
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from raysample.kernels import random
 from raysample.kernels.jit import Array
 from raysample.kernels.ragged import Ragged, offsets
+from raysample.pipeline.deals import Deal, NearInputs
 from raysample.sampling.block import Group
 
 # The columns of an int64 table of steps. This rank's inputs run from START to STOP in the epoch's
-# order. Once the step is delivered, the position is END. Its random key follows from DRAW.
+# order, or in its own stretch of a deal. Once the step is delivered, the position is END. Its random key follows from DRAW.
 EPOCH, INDEX, START, STOP, END, DRAW = range(6)
 _REDRAW = 1 << 48  # past any position
 
@@ -29,16 +31,40 @@ class Schedule:
     rank: int = 0
     ranks: int = 1
     orders: dict[int, Ragged] = field(default_factory=dict)  # by epoch, from a user's sampler
+    near: NearInputs | None = None  # which any deal needs
+    stretch: int | None = None  # this rank's, if each has one
+    resumed: dict[int, tuple[Deal, ...]] = field(default_factory=dict)  # the deals, by epoch
+
+    def deals(self, epoch: int) -> tuple[Deal, ...]:
+        """None means one shuffle for all."""
+        return self.resumed.get(epoch, () if self.stretch is None else (Deal(0, self.ranks),))
+
+    def resuming(self, epoch: int, position: int, deals: tuple[Deal, ...]) -> "Schedule":
+        """For an epoch that has come so far under these deals. One that began without any ends so."""
+        if not position:
+            return self
+        stretches = 1 if self.stretch is None else self.ranks
+        if deals and deals[-1].stretches != stretches:
+            deals = (*deals, Deal(position, stretches))
+        return replace(self, resumed={epoch: deals})
+
+    def _own_deal(self, epoch: int) -> Deal | None:
+        """The deal that gives this rank a stretch of its own, if there is one."""
+        deals = () if self.stretch is None else self.deals(epoch)
+        return deals[-1] if deals else None
 
     def steps(self, epoch: int, position: int = 0, looks: int = 0) -> Array:
         """This rank's steps from `position` to the end of the epoch, after so many looks."""
         if self.batch_size is None:
             done, start, stop, end = self._listed_bounds(self.orders[epoch].ptr, position)
+            draw = start
         else:
             size = len(self.orders[epoch].values) if self.orders else self.size
-            done, start, stop, end = self._even_bounds(size, self.batch_size, position)
+            stride = self.batch_size * self.ranks
+            done, bounds = -(-position // stride), self._even_bounds(size, stride, position)
+            (start, stop, draw), end = self._shares(bounds, self._own_deal(epoch)), bounds[1:]
         indices = done + np.arange(len(end))
-        steps = np.stack([np.full(len(end), epoch), indices, start, stop, end, start], 1)
+        steps = np.stack([np.full(len(end), epoch), indices, start, stop, end, draw], 1)
         if self.ranks > 1 and looks and len(steps):
             return _with_fresh_first(steps, position, looks)
         return steps[looks:]
@@ -50,17 +76,32 @@ class Schedule:
         start, stop, end = (ptr.take(rows + shift, mode="clip") for shift in shifts)
         return first // self.ranks, start, stop, end
 
-    def _even_bounds(
-        self, size: int, batch_size: int, position: int
-    ) -> tuple[int, Array, Array, Array]:
-        stride = batch_size * self.ranks
+    def _even_bounds(self, size: int, stride: int, position: int) -> Array:
+        """The positions between the steps."""
         last = size - (size - position) % stride if self.drop_last else size
         bounds = np.append(np.arange(position, last, stride), last)
-        if len(bounds) > 2 and batch_size > 1:  # spare the last step empty batches
+        if len(bounds) > 2 and stride > self.ranks:  # spare the last step empty batches
             bounds[-2] = min(bounds[-2], last - self.ranks)
-        share, extra = np.divmod(np.diff(bounds), self.ranks)
-        start = bounds[:-1] + share * self.rank + np.minimum(extra, self.rank)
-        return -(-position // stride), start, start + share + (self.rank < extra), bounds[1:]
+        return bounds
+
+    def _shares(self, bounds: Array, deal: Deal | None) -> tuple[Array, Array, Array]:
+        """This rank's START, STOP and DRAW in each step."""
+        if deal is None or self.stretch is None:
+            share, extra = np.divmod(np.diff(bounds), self.ranks)
+            start = bounds[:-1] + share * self.rank + np.minimum(extra, self.rank)
+            return start, start + share + (self.rank < extra), start
+        first = deal.position + self.stretch
+        turns = -((first - bounds) // self.ranks)
+        return turns[:-1], turns[1:], first + turns[:-1] * self.ranks
+
+    def _shuffled(self, epoch: int, places: Array) -> Array:
+        key = random.make_key(self.seed, epoch, "order")
+        if not (deals := self.deals(epoch)):
+            return random.shuffle(key, places, self.size)
+        assert self.near is not None
+        if self.stretch is not None:
+            places = deals[-1].position + self.stretch + places * self.ranks
+        return self.near.at(key, deals, places)
 
     def group(self, steps: Array) -> Group:
         """What a recipe needs for some rows of `steps`."""
@@ -72,8 +113,7 @@ class Schedule:
             if self.orders:
                 places = self.orders[epoch].values[places]
             elif self.shuffle:
-                order_key = random.make_key(self.seed, epoch, "order")
-                places = random.shuffle(order_key, places, self.size)
+                places = self._shuffled(epoch, places)
             epoch_keys = np.full(len(run), random.make_key(self.seed, epoch, "batches"))
             keys.append(random.fold_each(epoch_keys, run[:, DRAW].copy()))
             inputs.append(places)

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from raysample.kernels.hashes import digest
+from raysample.pipeline.deals import Deal
 from raysample.pipeline.epoch import Start
 from raysample.store.checks import checked_count
 
@@ -15,16 +16,23 @@ _NAMES = {"version", "epoch", "position", "seed", "identity"}
 
 
 def saved(start: Start, seed: int, identity: Mapping[str, str]) -> dict[str, Any]:
-    place = {"version": _VERSION, "epoch": start.epoch, "position": start.position}
+    place: dict[str, Any] = {"version": _VERSION, "epoch": start.epoch, "position": start.position}
+    if start.deals:
+        place["deals"] = [list(deal) for deal in start.deals]
     return place | {"seed": seed, "identity": dict(identity)}
 
 
 def start_of(state: Mapping[str, Any]) -> Start:
-    if not isinstance(state, Mapping) or set(state) != _NAMES:
+    if not isinstance(state, Mapping) or set(state) - {"deals"} != _NAMES:
         raise ValueError(f"'state' is not the result of a state_dict() (got {state!r:.200})")
     if state["version"] not in (1, _VERSION):
         raise ValueError(f"'state' has version {state['version']}. Upgrade raysample.")
-    return Start(*(checked_count(state[name], name) for name in ("epoch", "position")))
+    epoch, position = (checked_count(state[name], name) for name in ("epoch", "position"))
+    deals = tuple(
+        Deal(checked_count(first, "deals"), checked_count(stretches, "deals", 1))
+        for first, stretches in state.get("deals", ())
+    )
+    return Start(epoch, position, 0, deals)
 
 
 def check_fits(state: Mapping[str, Any], seed: int | None, identity: Mapping[str, str]) -> None:

@@ -32,7 +32,7 @@ class Stats:
 
     def count_rows(self, fetched: Sequence[Fetched]) -> None:
         for one in fetched:
-            rows, size = one.rows, one.row_size
+            rows, size = one.rows, one.stored_size
             self.add(hits=rows.cached, misses=rows.remote, remote=rows.remote * size)
             self.add(cache=rows.cached * size, local=rows.local * size)
 

@@ -97,7 +97,7 @@ def _stretches(stage: execution.Stage, tickets: Iterator[Array]) -> Iterator[Ite
     This process samples the first few steps, which is quicker than to start an execution. It goes
     on while a closed stream still keeps the workers busy, since Ray would start cold ones.
     """
-    tasks, shared, is_first = execution.concurrency(), None, True
+    tasks, shared, is_first = execution.concurrency(stage), None, True
     for ticket in tickets:
         piece = -(-len(ticket) // _PIECES)
         while len(ticket) and (is_first or any(map(threading.Thread.is_alive, _abandoned.copy()))):

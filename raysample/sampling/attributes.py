@@ -8,22 +8,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from raysample.kernels import buffers
+from raysample.kernels.buffers import Allocate
 from raysample.kernels.jit import Array
 from raysample.kernels.ragged import Ragged
 from raysample.sampling.augmentation import FEATURES, Augmentation
 from raysample.sampling.block import Block
-from raysample.sampling.rows import Allocate, Rows, RowSource, Wanted
-from raysample.store.schema import ARROW, Column, NodeType, Table
-
-
-def item_size(dtype: str) -> int:
-    """The bytes in one value of a torch dtype, whose name ends in its bits."""
-    bits = "".join(filter(str.isdigit, dtype.split("_")[0]))
-    return max(int(bits or 8) // 8, 1)
-
-
-def row_size(column: Column) -> int:
-    return 64 if column.dtype == ARROW else math.prod(column.shape) * item_size(column.dtype)
+from raysample.sampling.rows import Rows, RowSource, Wanted
+from raysample.store import narrow
+from raysample.store.schema import ARROW, NodeType, Table
 
 
 def id_field(table: Table) -> str:
@@ -67,8 +59,9 @@ class Fetched(NamedTuple):
     rows: Rows
 
     @property
-    def row_size(self) -> int:
-        return sum(row_size(self.table.columns[name]) for name in self.names)
+    def stored_size(self) -> int:
+        """The bytes that were read or sent for each row."""
+        return sum(self.table.columns[name].stored_size for name in self.names)
 
 
 @dataclass(frozen=True)
@@ -86,7 +79,7 @@ class Attributes:
     def size(self, counts: Mapping[str, int]) -> int:
         """The bytes in so many rows of each table."""
         return sum(
-            counts.get(t.id, 0) * sum(map(row_size, t.columns.values())) for t in self.tables
+            counts.get(t.id, 0) * sum(c.row_size for c in t.columns.values()) for t in self.tables
         )
 
     def fetch(self, block: Block, skip: Container[tuple[str, str]] = ()) -> list[Fetched]:
@@ -116,27 +109,37 @@ class Attributes:
 
 
 def take(
-    fetched: list[Fetched], start: int, stop: int | None, allocate: Allocate = buffers.empty
+    fetched: list[Fetched],
+    start: int,
+    stop: int | None,
+    allocate: Allocate = buffers.empty,
+    keep_narrow: bool = False,
 ) -> Block:
-    """Copy out the rows of some batches. Python values come as an Arrow array."""
+    """Copy out the rows of some batches. Python values come as an Arrow array. With `keep_narrow`,
+    compressed rows that need no change stay as they are stored."""
     columns = {}
     for table, names, lookup, ptr, rows in fetched:
         ptr = ptr[start : None if stop is None else stop + 1]
-        own = slice(ptr[0], ptr[-1])
+        entries = slice(ptr[0], ptr[-1])
+        places, is_unchanged = rows.places[entries], lookup.view is None and lookup.blank is None
         for name in names:
-            shards = rows.shards[table.column_array(name)]
+            shards, column = rows.shards[table.column_array(name)], table.columns[name]
             values: Any
-            if table.columns[name].dtype == ARROW:
-                values = shards.take_arrow(rows.ids[own])
+            if column.dtype == ARROW:
+                values = shards.take_arrow(places)
                 if lookup.blank is not None:
-                    values = values.take(
-                        np.ma.array(np.arange(ptr[-1] - ptr[0]), mask=lookup.blank[own])
-                    )
+                    positions = np.arange(ptr[-1] - ptr[0])
+                    values = values.take(np.ma.array(positions, mask=lookup.blank[entries]))
             else:
-                kept = lookup.kept(table, table.columns[name].shape)
-                values = shards.take(rows.ids[own], allocate, kept)
+                kept = lookup.kept(table, column.shape)
+                if column.narrow is None or (keep_narrow and is_unchanged):
+                    values = shards.take(places, allocate, kept)
+                else:
+                    values = narrow.widened(shards.take(places), column, allocate)
+                    if kept is not None:
+                        values.reshape(len(values), len(kept))[:, ~kept] = 0
                 if not table.count:
                     values = np.zeros((ptr[-1] - ptr[0], *values.shape[1:]), values.dtype)
-                lookup.erase(table, own, values)
+                lookup.erase(table, entries, values)
             columns[table.id, name] = Ragged(values, ptr - ptr[0])
     return columns

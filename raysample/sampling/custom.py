@@ -224,7 +224,7 @@ class CustomRecipe:
     """Runs a user's recipe for each step of a group."""
 
     partitions: Partitions
-    options: Options  # whether by weight; the fan-outs are a guess, for a machine's cache
+    options: Options  # whether by weight; the fan-outs are a guess
     inputs: NodeInputs
     recipe: Recipe
 

@@ -10,12 +10,13 @@ from raysample.kernels.jit import Array
 from raysample.kernels.ragged import Ragged
 from raysample.kernels.sieve import Sieve
 from raysample.kernels.walk import Drawn
-from raysample.store.manifest import StoreError
-from raysample.store.partition import Partition
+from raysample.store.manifest import StoreError, damage
+from raysample.store.partition import EDGE_ARRAYS, Partition
 from raysample.store.schema import EdgeType
 
-_ARRAYS = ("colptr", "edges", "time", "earliest", "weight", "weight_sum", "hidden")  # as `columns`
+_ARRAYS = ("colptr", *EDGE_ARRAYS, "hidden")  # as `columns`
 NO_TIMES, _NO_SPANS = np.empty(0, np.int64), np.empty((0, 2), np.int64)
+NO_PLACES = np.empty(0, np.int64)
 _ROOMY_FANOUT = 64  # up to here, room for full fan-outs is cheaper than counting the edges first
 _SIFTED_EDGES, _SIFTED_TILE = 16, 1 << 18  # first guesses: for each node, and before sifting
 
@@ -41,18 +42,26 @@ class Query(NamedTuple):
     weighted: bool
     banned: Banned | None
     sieve: Sieve | None  # sources that it rejects may be left out
+    places: Array = NO_PLACES  # int64 [n], once they are looked up, in a store with an order
+
+    @property
+    def locations(self) -> Array:
+        """What the partition book splits: the nodes' places, or their ids."""
+        return self.places if len(self.places) else self.nodes.values
 
     def take(self, entries: Array) -> "Query":
         """Some nodes, in ascending order."""
-        keys, latest, after = (
-            buffers.take(own, entries) if len(own) else own
-            for own in (self.keys, self.latest, self.after)
+        keys, latest, after, places = (
+            buffers.take(values, entries) if len(values) else values
+            for values in (self.keys, self.latest, self.after, self.places)
         )
         values, ptr = self.nodes
         nodes = Ragged(buffers.take(values, entries), entries.searchsorted(ptr))
         if banned := self.banned:
             banned = banned._replace(spans=buffers.take(banned.spans, entries))
-        return self._replace(nodes=nodes, keys=keys, latest=latest, after=after, banned=banned)
+        return self._replace(
+            nodes=nodes, keys=keys, latest=latest, after=after, banned=banned, places=places
+        )
 
     def entries(self) -> list[slice]:
         """Each edge type's nodes."""
@@ -93,7 +102,7 @@ class Columns:
         while True:
             edges = buffers.empty((2, room), self._schema.index_dtype)
             total = hop.draw_edges(
-                *self.arrays, query.fanouts, *query.nodes, query.keys, query.latest,
+                *self.arrays, query.fanouts, *query.nodes, query.places, query.keys, query.latest,
                 query.after, query.replace, query.last, filters, query.sieve, ptr, edges,
             )  # fmt: skip
             if total < 0:
@@ -119,15 +128,17 @@ class Columns:
             added = ragged.stack([self._partitions[0].added(t, nodes[at]) for t, at in own])
         return hop.Filters(ways, spans, banned, added.ptr, added.values)
 
-    def are_linked(self, edge_type: EdgeType, src: Array, dst: Array, latest: Array) -> Array:
-        """Whether each pair has a visible edge."""
+    def are_linked(
+        self, edge_type: EdgeType, src: Array, dst: Array, places: Array, latest: Array
+    ) -> Array:
+        """Whether each pair has a visible edge. `places` are those of `dst`, as in a `Query`."""
         first = self._partitions[0]
         table, rules = (
             self._tables[self._schema.edge_types.index(edge_type)],
             first.rules(edge_type),
         )
         spans, linked = buffers.empty((len(dst), 3), np.int64), np.empty(len(src), np.bool_)
-        if not hop.find_spans(table, rules, dst, latest, latest[:0], spans):
+        if not hop.find_spans(table, rules, dst, places, latest, latest[:0], spans):
             raise _damage(edge_type)
         pairs.are_linked(table, spans, rules, src, linked)
         if len((added := first.added(edge_type, dst)).values):
@@ -135,11 +146,11 @@ class Columns:
             linked[asked[added.values[:, 0] == src[asked]]] = True
         return linked
 
-    def edges_between(self, edge_type: EdgeType, src: Array, dst: Array) -> Array:
+    def edges_between(self, edge_type: EdgeType, src: Array, dst: Array, places: Array) -> Array:
         """int64 [n, 2]: for each stored edge of these pairs, its pair's position and its id."""
         table = self._tables[self._schema.edge_types.index(edge_type)]
         spans, room = buffers.empty((len(dst), 3), np.int64), 4 * len(dst)
-        if not hop.find_spans(table, self._rules[:0], dst, NO_TIMES, NO_TIMES, spans):
+        if not hop.find_spans(table, self._rules[:0], dst, places, NO_TIMES, NO_TIMES, spans):
             raise _damage(edge_type)
         while True:
             found = np.empty((room, 2), np.int64)
@@ -149,16 +160,14 @@ class Columns:
 
 
 def _damage(edge_type: EdgeType) -> StoreError:
-    return StoreError(
-        f"The edges of {edge_type.key} are damaged; `raysample info --verify` names the file"
-    )
+    return damage(f"The edges of {edge_type.key}")
 
 
 def draw_by_owner(
     query: Query, parts: int, ask: Callable[[dict[int, Query]], dict[int, Drawn]]
 ) -> Drawn:
     """Put one request to each partition, and its answers back into frontier order."""
-    shares = book.split(query.nodes.values, parts)
+    shares = book.split(query.locations, parts)
     answers = ask({part: query.take(entries) for part, entries in shares.items()})
     ptr = buffers.empty(len(query.keys) + 1, np.int64)
     for part, entries in shares.items():

@@ -73,7 +73,8 @@ def _compiled(
         return None
     schema, counts = partitions.schema, partitions.schema.node_counts
     with numbering.Table(counts, found.values.dtype, int(most) + 1, options.hops) as table:
-        source = *partitions.columns.arrays, options.replace, table, counts
+        directories = partitions.directories.of_destinations
+        source = *partitions.columns.arrays, directories, options.replace, table, counts
         arguments = schema.end_numbers, seeds.keys, options.fanout_table, found[:]
         try:
             return *walk.walk_plain(source, *arguments, options.revisit), None

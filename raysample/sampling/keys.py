@@ -4,7 +4,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from raysample.kernels import book
 from raysample.kernels.jit import Array
 from raysample.sampling.partitions import LocalPartitions, Partitions, ask_all
 from raysample.store.partition import unpack_values
@@ -21,4 +20,5 @@ def _find(local: LocalPartitions, table_id: str, wanted: pa.Array) -> Array:
     own = partition.arrays[f"{table_id}/keys"]
     own = pa.array(own) if wanted.type == pa.int64() else unpack_values(own).cast(wanted.type)
     rows = pc.index_in(wanted, own).fill_null(-1).to_numpy().astype(np.int64)
-    return np.where(rows < 0, -1, book.ids_at(partition.index, rows, partition.parts))
+    rows[rows >= 0] = partition.ids(local.schema.by_id[table_id], rows[rows >= 0])
+    return rows

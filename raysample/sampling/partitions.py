@@ -6,8 +6,10 @@ from typing import Any, Protocol, Self
 
 from raysample.kernels import buffers
 from raysample.kernels.jit import Array
+from raysample.sampling.directories import Directories
 from raysample.sampling.draws import Columns, Drawn, Query
 from raysample.sampling.rows import Rows, RowSource, Shards, Wanted
+from raysample.store import narrow
 from raysample.store.location import Location
 from raysample.store.manifest import Manifest
 from raysample.store.partition import Partition, fetch_partition, map_partition
@@ -17,7 +19,7 @@ KERNELS = ("numba", "pyg-lib")
 
 
 class Partitions(RowSource, Protocol):
-    """The partitions, here or behind actors. Each method makes at most one call to each."""
+    """The partitions, here or behind actors. Each method asks them all at once."""
 
     parts: int
     kernel: str
@@ -25,6 +27,10 @@ class Partitions(RowSource, Protocol):
 
     def draw(self, query: Query) -> Drawn:
         """Sample one hop."""
+
+    def places(self, wanted: Sequence[tuple[str, Array]]) -> list[Array]:
+        """For each table's id and some of its ids: their places, as int64. For a table without a
+        directory these are the ids, as given."""
 
     def ask(self, function: Callable[..., Any], arguments: Mapping[int, tuple]) -> dict[int, Any]:
         """Run `function(local, *arguments[p])` where partition `p` is; `local` holds only `p`."""
@@ -57,6 +63,7 @@ class LocalPartitions:
 
     def _forget(self) -> None:
         self._columns: Columns | None = None
+        self._directories: Directories | None = None
         self._shards: dict[str, Shards] = {}
         self._alone: dict[int, LocalPartitions] = {}
         self._tensors: dict[Any, Any] = {}  # pyg-lib's copy of the edges
@@ -105,6 +112,11 @@ class LocalPartitions:
         self._columns = self._columns or Columns(self.held)
         return self._columns
 
+    @property
+    def directories(self) -> Directories:
+        self._directories = self._directories or Directories(self.held)
+        return self._directories
+
     def shards(self, name: str, packed: bool) -> Shards:
         if (found := self._shards.get(name)) is None:
             pieces = {partition.index: partition.arrays[name] for partition in self.held}
@@ -112,15 +124,27 @@ class LocalPartitions:
         return found
 
     def draw(self, query: Query) -> Drawn:
+        if self.schema.is_ordered and not len(query.places):  # an actor is told them
+            query = query._replace(places=self.directories.of_frontier(query.nodes))
         if self.kernel == "pyg-lib":
             from raysample.sampling import pyg_lib
 
             return pyg_lib.draw(self.held, self._tensors, query)
         return self.columns.draw(query)
 
+    def places(self, wanted: Sequence[tuple[str, Array]]) -> list[Array]:
+        if not self.schema.is_ordered:
+            return [ids for _, ids in wanted]
+        return [self.directories.look_up(*one) for one in wanted]
+
     def fetch(self, wanted: Sequence[Wanted]) -> list[Rows]:
-        shards = ({k: self.shards(k, packed) for k, packed in one.arrays.items()} for one in wanted)
-        return [Rows(own, one.ids, len(one.ids)) for own, one in zip(shards, wanted)]
+        found = self.places([(one.table, one.ids) for one in wanted])
+        return [
+            Rows(
+                {n: self.shards(n, packed) for n, packed in one.arrays.items()}, places, len(places)
+            )
+            for one, places in zip(wanted, found)
+        ]
 
     def ask(self, function: Callable[..., Any], arguments: Mapping[int, tuple]) -> dict[int, Any]:
         if not self._alone:
@@ -167,7 +191,8 @@ def ask_all(partitions: Partitions, function: Callable[..., Any], *arguments: An
 
 
 def read_rows(partitions: RowSource, array: str, ids: Array, column: Column | None = None) -> Any:
-    """Rows `ids` of one array."""
+    """Rows `ids` of one array. One of Python values or a compressed one needs its `column`."""
     wanted = Wanted(array.split("/")[0], {array: bool(column and column.dtype == ARROW)}, ids)
     (rows,) = partitions.fetch([wanted])
-    return rows.shards[array].take(rows.ids)
+    values = rows.shards[array].take(rows.places)
+    return narrow.widened(values, column) if column and column.narrow else values

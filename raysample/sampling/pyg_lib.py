@@ -43,7 +43,7 @@ def _draw(
     entries: slice,
 ) -> list[Ragged]:
     """The sources and the ids of the edges that each node draws."""
-    prefix, nodes = f"{edge_type.id}/", query.nodes.values[entries]
+    prefix, nodes = f"{edge_type.id}/", query.locations[entries]
     edges = partition.arrays[prefix + "edges"]
     if not len(nodes):
         return [Ragged(edges[:0, 0], np.zeros(1, np.int64))] * 2

@@ -1,19 +1,19 @@
 """Attribute rows that are within this process's reach, ready to be copied into batches."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import pyarrow as pa
 
 from raysample.kernels import book, buffers
+from raysample.kernels.buffers import Allocate
 from raysample.kernels.gather import gather
 from raysample.kernels.jit import Array
 from raysample.store.partition import unpack_values
 from raysample.store.schema import Schema
 
-Allocate = Callable[[tuple[int, ...], Any], Array]
 _ALL = np.empty(0, np.int64)
 
 
@@ -64,10 +64,10 @@ class Shards:
 
 
 class Rows(NamedTuple):
-    """The answer to a `Wanted`: its `i`-th row is `shards[array].take(ids[i:i + 1])`."""
+    """The answer to a `Wanted`: its `i`-th row is `shards[array].take(places[i:i + 1])`."""
 
     shards: dict[str, Shards]
-    ids: Array
+    places: Array
     local: int  # rows that are read from this machine's partitions
     remote: int = 0  # rows that came from actors
     cached: int = 0  # rows that the machine's cache spared them

@@ -141,10 +141,10 @@ def _hidden_bits(
     partition = local.only
     hidden = partition.hidden(edge_type) | ~_chosen(partition, edge_type, choice)
     colptr, edges = (partition.arrays[f"{edge_type.id}/{name}"] for name in ("colptr", "edges"))
-    for echo, dst, codes in held_out:
-        ptr, places = sort_by_column(dst, dst, partition.parts, len(colptr) - 1, colptr.dtype)
-        listed = codes[places[:, 1]]
-        csc.sort_columns(ptr, places, listed)
+    for echo, places, codes in held_out:
+        ptr, order = sort_by_column(places, places, partition.parts, len(colptr) - 1, colptr.dtype)
+        listed = codes[order[:, 1]]
+        csc.sort_columns(ptr, order, listed)
         stored = _codes(partition, edge_type, slice(None), edges[:, 0], echo, relations)
         pairs.mark_listed(colptr, stored, ptr, listed, hidden)
     return np.packbits(hidden, bitorder="little")
@@ -174,8 +174,9 @@ def restrict(partitions: Partitions, choices: dict[str, Choice], echoes: list[Ec
             split_relations = relations[split] if echo.by_relation else None
             found = ask_all(partitions, _held_out, echo, shared[split], split_relations)
             dst, codes = (np.concatenate(column) for column in zip(*found))
-            for part, entries in book.split(dst, partitions.parts).items():
-                held_out[part].append((echo, dst[entries], codes[entries]))
+            (places,) = partitions.places([(partitions.schema.ends(edge_type.key)[1].id, dst)])
+            for part, entries in book.split(places, partitions.parts).items():
+                held_out[part].append((echo, places[entries], codes[entries]))
         question = edge_type, shared.get(edge_type.id), relations.get(edge_type.id)
         bits = partitions.ask(_hidden_bits, {part: (*question, held_out[part]) for part in parts})
         if any(some.any() for some in bits.values()):

@@ -9,18 +9,20 @@ import ray
 from ray import cloudpickle
 from ray.actor import ActorHandle
 
-from raysample.kernels import book, buffers
+from raysample.kernels import buffers, directory
 from raysample.kernels.jit import Array
+from raysample.sampling.directories import damaged_places
 from raysample.sampling.draws import Drawn, Query, draw_by_owner
 from raysample.sampling.numbering import distinct
 from raysample.sampling.partitions import LocalPartitions
-from raysample.sampling.rows import Rows, Shards, Wanted
+from raysample.sampling.rows import Rows, Wanted
 from raysample.serving import calls, cluster, fleet
 from raysample.serving.actor import Home
-from raysample.serving.cached_rows import CachedRows
+from raysample.serving.cache import Cache
+from raysample.serving.routes import Route, read_rows
 from raysample.store.location import Location
 from raysample.store.manifest import Manifest, StoreError
-from raysample.store.partition import Partition, map_partition, pack_values
+from raysample.store.partition import Partition, map_partition
 
 
 class ServedPartitions:
@@ -75,7 +77,8 @@ class ServedPartitions:
     def _forget(self) -> None:
         self._preferred: list[list[ActorHandle]] = []
         self._mapped: dict[int, Partition] | None = None
-        self._cache: dict[str, CachedRows] = {}  # by node type id
+        self._whole: LocalPartitions | None = None
+        self._cache: Cache | None = None
         self._pool = buffers.keep()
 
     def _find_homes(self) -> list[list[Home]]:
@@ -105,6 +108,10 @@ class ServedPartitions:
         def ask(queries: dict[int, Query]) -> dict[int, Drawn]:
             return self.ask(LocalPartitions.draw, {part: (one,) for part, one in queries.items()})
 
+        if self.schema.is_ordered:
+            ends = (self.schema.ends(edge_type.key)[1].id for edge_type in self.schema.edge_types)
+            wanted = [(id_, query.nodes.values[at]) for id_, at in zip(ends, query.entries())]
+            query = query._replace(places=np.concatenate(self.places(wanted)))
         return draw_by_owner(query, self.parts, ask)
 
     @property
@@ -120,49 +127,67 @@ class ServedPartitions:
             self._mapped = mapped
         return self._mapped
 
-    def fetch(self, wanted: Sequence[Wanted]) -> list[Rows]:
-        """Each remote row is requested once."""
-        requests: dict[int, list[tuple[int, Wanted]]] = {}
-        routes = [self._route(number, one, requests) for number, one in enumerate(wanted)]
-        answers = self.ask(_read_rows, {part: (asked,) for part, asked in requests.items()})
-        found = []
-        for number, (one, (rows, cached)) in enumerate(zip(wanted, routes)):
-            sources = [
-                self.mapped[p].arrays if p in self.mapped else answers.get(p, {}).get(number, {})
-                for p in range(self.parts)
-            ] + cached
-            for name, packed in one.arrays.items():
-                rows.shards[name] = Shards([source.get(name) for source in sources], packed)
-            found.append(rows)
+    @property
+    def whole(self) -> LocalPartitions | None:
+        """All partitions, if all are mapped."""
+        if self._whole is None and len(self.mapped) == self.parts:
+            self._whole = LocalPartitions([self.mapped[part] for part in range(self.parts)])
+        return self._whole
+
+    def places(self, wanted: Sequence[tuple[str, Array]]) -> list[Array]:
+        if self.whole:
+            return self.whole.places(wanted)
+        found, tables = [ids for _, ids in wanted], [self.schema.by_id[id_] for id_, _ in wanted]
+        placed = [number for number, table in enumerate(tables) if table.is_placed]
+        entries = [
+            Wanted(tables[n].id, {f"{tables[n].id}/places": False}, found[n]) for n in placed
+        ]
+        routes = [self._route(one, *self._distinct(one)) for one in entries]
+        for number, rows in zip(placed, self._follow(routes)):
+            (shards,) = rows.shards.values()
+            found[number] = shards.take(rows.places).astype(np.int64)
+            if not directory.are_within(found[number], np.array(tables[number].rows_by_partition)):
+                raise damaged_places()
         return found
 
-    def _route(
-        self, number: int, one: Wanted, requests: dict[int, list[tuple[int, Wanted]]]
-    ) -> tuple[Rows, list[dict[str, Array]]]:
-        """Add what is remote to the requests, and rewrite each id to its row's place: in a mapped
-        partition, in an answer, or in the cache, which counts as one more partition."""
-        if len(self.mapped) == self.parts:
-            return Rows({}, one.ids, len(one.ids)), []
-        count = next(table.count for table in self.schema.tables if table.id == one.table)
-        unique, places = distinct(one.ids.astype(self.schema.index_dtype, copy=False), count)
-        cache = self._cache.get(one.table)
-        cached = [cache.arrays] if cache and set(one.arrays) <= set(cache.arrays) else []
-        slots, codes = self.parts + len(cached), np.empty(len(unique), np.int64)
-        rest, remote = np.arange(len(unique)), 0
-        if cache and cached:
-            held, rows = cache.find(unique)
-            codes[held], rest = book.ids_at(self.parts, rows, slots), np.flatnonzero(~held)
-        # Without any row, partition 0 still tells the arrays' dtypes and shapes.
-        for part, chosen in (book.split(unique[rest], self.parts) or {0: rest}).items():
-            positions = rest[chosen]
-            if part in self.mapped:
-                rows = book.rows_of(unique[positions], self.parts).astype(np.int64)
-            else:
-                requests.setdefault(part, []).append((number, one._replace(ids=unique[positions])))
-                rows, remote = np.arange(len(positions)), remote + len(positions)
-            codes[positions] = book.ids_at(part, rows, slots)
-        local, hits = len(rest) - remote, len(unique) - len(rest)
-        return Rows({}, codes.take(places), local, remote, hits), cached
+    def fetch(self, wanted: Sequence[Wanted]) -> list[Rows]:
+        """Each remote row is requested once."""
+        if self.whole:
+            return self.whole.fetch(wanted)
+        numbered = [self._distinct(one) for one in wanted]
+        places = self.places([(one.table, ids) for one, (ids, _) in zip(wanted, numbered)])
+        routes = [self._route(one, at, n) for one, at, (_, n) in zip(wanted, places, numbered)]
+        cache = self._cache
+        requests = {r: request for r in routes if cache and (request := r.cache_request())}
+        if not (cache and requests):
+            return self._follow(routes)
+        for route, held in zip(requests, cache.look_up(list(requests.values()))):
+            if held is not None:
+                route.take_from_cache(held)
+        found = self._follow(routes)
+        if offers := [offer for route, rows in zip(routes, found) if (offer := route.offer(rows))]:
+            cache.admit(offers)
+        return found
+
+    def _distinct(self, wanted: Wanted) -> tuple[Array, Array]:
+        ids = wanted.ids.astype(self.schema.index_dtype, copy=False)
+        return distinct(ids, self.schema.by_id[wanted.table].count)
+
+    def _route(self, wanted: Wanted, places: Array, positions: Array) -> Route:
+        table = self.schema.by_id[wanted.table]
+        return Route(wanted, table, places, positions, self.mapped, self.parts)
+
+    def _follow(self, routes: Sequence[Route]) -> list[Rows]:
+        """With one call to each actor that has any of the rows."""
+        questions: dict[int, list[tuple[int, Wanted]]] = {}
+        for number, route in enumerate(routes):
+            for part, question in route.questions().items():
+                questions.setdefault(part, []).append((number, question))
+        answers = self.ask(read_rows, {part: (asked,) for part, asked in questions.items()})
+        return [
+            route.rows({part: found[number] for part, found in answers.items() if number in found})
+            for number, route in enumerate(routes)
+        ]
 
     def share(self, value: Any) -> Any:
         return ray.put(value)
@@ -173,8 +198,11 @@ class ServedPartitions:
     def with_rules(self, rules: dict[str, Array]) -> ServedPartitions:
         return self._changed(_rules=rules)
 
-    def with_cache(self, cache: dict[str, CachedRows]) -> ServedPartitions:
-        return self._changed(_cache=cache)
+    def cached(self) -> ServedPartitions:
+        """The same partitions, read through this machine's cache for as long as the result lives."""
+        if self.whole or self.cache_bytes == 0:
+            return self
+        return self._changed(_cache=Cache(self.identity, self.cache_bytes))
 
     def _changed(self, **changes: Any) -> ServedPartitions:
         other = object.__new__(ServedPartitions)
@@ -190,21 +218,15 @@ class ServedPartitions:
 
     def __getstate__(self) -> tuple[cluster.Address, bytes]:
         """Only Ray's pickler keeps object references whole."""
-        reset = {"_is_owner": False, "_preferred": [], "_mapped": None, "_cache": {}}
+        reset = {
+            "_is_owner": False,
+            "_preferred": [],
+            "_mapped": None,
+            "_whole": None,
+            "_cache": None,
+        }
         return cluster.address(), cloudpickle.dumps(self.__dict__ | reset)
 
     def __setstate__(self, state: tuple[cluster.Address, bytes]) -> None:
         cluster.join(state[0])
         self.__dict__ = cloudpickle.loads(state[1])
-
-
-def _read_rows(
-    local: LocalPartitions, wanted: list[tuple[int, Wanted]]
-) -> dict[int, dict[str, Array]]:
-    found: dict[int, dict[str, Array]] = {number: {} for number, _ in wanted}
-    for number, one in wanted:
-        for name, packed in one.arrays.items():
-            shards = local.shards(name, packed)
-            values = pack_values(shards.take_arrow(one.ids)) if packed else shards.take(one.ids)
-            found[number][name] = values
-    return found

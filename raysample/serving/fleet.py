@@ -19,7 +19,8 @@ def start(
     store: Location, manifest: Manifest, kernel: str, replicas: int, name: str | None
 ) -> list[list[ActorHandle]]:
     sizes = manifest.partition_bytes()
-    nodes = placement.place(sizes, placement.free_memory(store, manifest), replicas)
+    place = placement.place_in_runs if manifest.schema.is_ordered else placement.place
+    nodes = place(sizes, placement.free_memory(store, manifest), replicas)
 
     def start_one(part: int, replica: int, node: str) -> ActorHandle:
         options = {

@@ -1,5 +1,6 @@
 """Which Ray node holds each copy of each partition."""
 
+import numpy as np
 import ray
 from pyarrow import fs
 from ray.autoscaler.v2.sdk import get_cluster_status
@@ -7,6 +8,20 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from raysample.store.location import Location
 from raysample.store.manifest import Manifest
+
+
+def place_in_runs(sizes: list[int], room: dict[str, float], replicas: int) -> list[list[str]]:
+    """As `place`, but neighboring partitions share a node, if they fit in that way."""
+    placed, nodes = place(sizes, room, replicas), list(room)
+    ends = np.cumsum(list(room.values())) / sum(room.values())
+    middles = (np.cumsum(sizes) - np.divide(sizes, 2)) / sum(sizes)
+    runs = [
+        [nodes[(first + replica) % len(nodes)] for replica in range(replicas)]
+        for first in np.searchsorted(ends, middles)
+    ]
+    used = {node: sum(size for size, on in zip(sizes, runs) if node in on) for node in nodes}
+    is_spread = len({on[0] for on in runs}) >= len({on[0] for on in placed})
+    return runs if is_spread and all(used[node] <= room[node] for node in nodes) else placed
 
 
 def place(sizes: list[int], room: dict[str, float], replicas: int) -> list[list[str]]:

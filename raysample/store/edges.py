@@ -106,10 +106,11 @@ def build_columns(
         ]
         content = sum(hashes.hash_edges(pairs[own], values) for values in (_NO_VALUES, *described))
         src, dst = edges.src[own], edges.dst[own]  # any split of the input will do
-        return [content, *hashes.hash_pairs(src, dst)]
+        cut = book.count_apart(src, dst, parts) if parts > 1 else 0
+        return [content, *hashes.hash_pairs(src, dst), cut]
 
     bounds = np.searchsorted(colptr, _even_shares(len(pairs), threads))
-    content, forward, backward = map(sum, zip(*_in_shares(finish, bounds)))
+    content, forward, backward, cut = map(sum, zip(*_in_shares(finish, bounds)))
     tally = Tally(
         edge_type.id,
         content=forward + content,
@@ -118,6 +119,7 @@ def build_columns(
         max_degree=int(np.diff(colptr).max(initial=0)),
         first=int(arrays["time"].min(initial=NEVER)) if times else NEVER,
         last=int(arrays["time"].max(initial=ALWAYS)) if times else ALWAYS,
+        cut=cut,
     )
     arrays = {"colptr": colptr, "edges": pairs} | arrays
     return {f"{edge_type.id}/{name}": array for name, array in arrays.items()}, tally

@@ -11,11 +11,13 @@ from msgspec import Struct
 from pyarrow import fs
 
 from raysample.kernels import book
+from raysample.kernels.jit import Array
 from raysample.store.location import Location
 from raysample.store.schema import Schema
 
 MANIFEST = "manifest.json"
-FORMAT, VERSION = "raysample-graph", 1
+FORMAT, VERSION = "raysample-graph", 2
+_FEATURES = ("locality", "compression")  # that a store of format 2 may need its reader to know
 MAX_PARTITIONS = 4096
 
 
@@ -52,6 +54,7 @@ class Manifest(Struct, frozen=True):
     schema: Schema
     partitions: tuple[tuple[File, ...], ...]
     book: str = book.SCHEME
+    cut: int | None = None  # the edges whose ends lie in different partitions, if they were counted
 
     def only(self, part: int) -> "Manifest":
         """Without the other partitions' files."""
@@ -63,8 +66,15 @@ class Manifest(Struct, frozen=True):
 
 
 def encode(manifest: Manifest) -> bytes:
-    body = msgspec.to_builtins(manifest)
-    header = {"format": FORMAT, "version": VERSION, "checksum": _checksum(body)}
+    """A store that needs nothing of format 2 has format 1, which more releases can read."""
+    body, schema = msgspec.to_builtins(manifest), manifest.schema
+    is_compressed = any(column.narrow for t in schema.tables for column in t.columns.values())
+    needs = [
+        name for name, is_used in zip(_FEATURES, (schema.is_ordered, is_compressed)) if is_used
+    ]
+    if needs:
+        body["needs"] = needs
+    header = {"format": FORMAT, "version": VERSION if needs else 1, "checksum": _checksum(body)}
     return json.dumps(header | {"store": body}).encode()
 
 
@@ -91,8 +101,10 @@ def read_manifest(store: Location) -> Manifest:
             f"'{store}' has format version {version}, which is newer than this raysample reads "
             f"({VERSION}). Upgrade raysample."
         )
-    if version != VERSION or document.get("checksum") != _checksum(document.get("store")):
+    if version not in (1, VERSION) or document.get("checksum") != _checksum(document.get("store")):
         raise StoreError(f"{damaged}: its checksum does not match")
+    if unknown := [name for name in document["store"].get("needs", ()) if name not in _FEATURES]:
+        raise StoreError(f"'{store}' needs {unknown}, which this release lacks. Upgrade raysample.")
     try:
         manifest = msgspec.convert(document["store"], Manifest)
     except msgspec.ValidationError as error:
@@ -117,6 +129,19 @@ def check_files(store: Location, files: tuple[File, ...], part: int) -> None:
                 f"Partition {part} of '{store}' is cut off or damaged: {file.path} has "
                 f"{info.size} bytes, not {file.size}"
             )
+
+
+def damage(what: str) -> StoreError:
+    return StoreError(f"{what} are damaged; `raysample info --verify` names the file")
+
+
+def read_array(store: Location, files: tuple[File, ...], name: str) -> Array:
+    """One of a partition's arrays, without mapping or copying the others."""
+    file = next(file for file in files if name in file.arrays)
+    entry = file.arrays[name]
+    with store.filesystem.open_input_file((store / file.path).path) as stream:
+        stream.seek(entry.offset)
+        return np.frombuffer(stream.read_buffer(entry.size), entry.dtype).reshape(entry.shape)
 
 
 def read_whole(store: Location) -> Manifest:

@@ -2,6 +2,7 @@
 
 import contextlib
 import mmap
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,9 @@ from raysample.kernels.jit import Array
 from raysample.kernels.ragged import Ragged
 from raysample.store.location import Location
 from raysample.store.manifest import Manifest, check_files
-from raysample.store.schema import EdgeType, Schema
+from raysample.store.schema import EdgeType, NodeType, Schema
+
+EDGE_ARRAYS = ("edges", "time", "earliest", "weight", "weight_sum")  # with a row for each edge
 
 
 @dataclass(frozen=True)
@@ -46,10 +49,19 @@ class Partition:
         ptr, edges = augment.added_edges(self.rules(edge_type), nodes, num_dst, edge_type.count)
         return Ragged(edges, ptr)
 
-    def nodes(self, edge_type: EdgeType) -> Array:
-        """The node of each column."""
-        colptr = self.arrays[f"{edge_type.id}/colptr"]
-        return book.ids_at(self.index, np.arange(len(colptr) - 1, dtype=colptr.dtype), self.parts)
+    def ids(self, table: NodeType | EdgeType, rows: Array | None = None) -> Array:
+        """The ids of some of the rows that it holds of a table, or of all."""
+        if table.is_placed:
+            ids = placed_ids(table, self.arrays.__getitem__)
+            return ids if rows is None else ids[rows]
+        if rows is None:
+            count = book.num_owned(table.count, self.index, self.parts)
+            rows = np.arange(count, dtype=self.schema.index_dtype)
+        return book.ids_at(self.index, rows, self.parts)
+
+    def nodes(self, edge_type: EdgeType, columns: Array | None = None) -> Array:
+        """The node of each of some columns, or of all."""
+        return self.ids(self.schema.ends(edge_type.key)[1], columns)
 
     def _destinations(self, edge_type: EdgeType) -> Array:
         return np.repeat(self.nodes(edge_type), np.diff(self.arrays[f"{edge_type.id}/colptr"]))
@@ -71,6 +83,13 @@ class Partition:
         if (time := self.get(edge_type, "time")) is not None:
             found["time"] = time
         return {name: values[keep] for name, values in found.items()}
+
+
+def placed_ids(table: NodeType | EdgeType, array: Callable[[str], Array]) -> Array:
+    """The ids of a placed table's rows in one partition, whose arrays `array` gives by name."""
+    if isinstance(table, NodeType):
+        return array(f"{table.id}/ids")
+    return array(f"{table.id}/edges")[:, 1]
 
 
 def map_partition(store: Location, manifest: Manifest, index: int) -> Partition:

@@ -1,11 +1,13 @@
-"""What a graph holds, whichever way it is partitioned."""
+"""What a graph holds, and in which form."""
 
+import math
 from collections.abc import Iterable
 from functools import cached_property
 from typing import Any, ClassVar, Literal, TypeAlias
 
 import numpy as np
 from msgspec import Struct
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
 TimeKind: TypeAlias = Literal["integer", "float", "datetime"]
@@ -25,6 +27,23 @@ def narrowest_float(dtypes: Iterable[str]) -> str:
     return min({"float64", *dtypes} & set(DIGITS), key=DIGITS.__getitem__)
 
 
+def integers_up_to(count: int) -> np.dtype[Any]:
+    return np.dtype(np.int32 if count < 2**31 - 1 else np.int64)
+
+
+def item_size(dtype: str) -> int:
+    """The bytes in one value of a torch dtype, whose name ends in its bits."""
+    bits = "".join(filter(str.isdigit, dtype.split("_")[0]))
+    return max(int(bits or 8) // 8, 1)
+
+
+class Narrow(Struct, frozen=True, omit_defaults=True):
+    """How a compressed attribute is stored."""
+
+    dtype: str
+    steps: bytes = b""  # for int8: a scale for each value in a row, and then an offset for each
+
+
 class Column(Struct, frozen=True, omit_defaults=True):
     """An attribute with one row for each node or edge."""
 
@@ -33,6 +52,19 @@ class Column(Struct, frozen=True, omit_defaults=True):
     axis: int = 0  # where PyG keeps the rows: -1 for names like `edge_label_index`
     labels: tuple[tuple[str, ...], ...] = ()  # the vocabulary of each code, if it holds codes
     names: tuple[str, ...] = ()  # what each value in a row is, if it was built from a table
+    narrow: Narrow | None = None
+
+    @property
+    def row_size(self) -> int:
+        """The bytes of a row in a batch. For Python values it is a guess."""
+        return 64 if self.dtype == ARROW else math.prod(self.shape) * item_size(self.dtype)
+
+    @property
+    def stored_size(self) -> int:
+        """The bytes of a row on disk, in a cache and on the wire."""
+        if self.narrow is None:
+            return self.row_size
+        return math.prod(self.shape) * item_size(self.narrow.dtype)
 
 
 class Table(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -44,6 +76,18 @@ class Table(Struct, frozen=True, kw_only=True, omit_defaults=True):
     values: dict[str, Any] = {}  # attributes without rows: those that JSON can hold,
     tensors: dict[str, Column] = {}  # and the others, which partition 0 holds whole
     timed: bool = False
+    rows_by_partition: tuple[int, ...] = ()  # if its rows lie in the locality order
+
+    @property
+    def is_placed(self) -> bool:
+        """Whether it takes a directory to find its rows."""
+        return bool(self.rows_by_partition)
+
+    @property
+    def num_places(self) -> int:
+        """A bound on its rows' places, which without a directory are their ids."""
+        rows = self.rows_by_partition
+        return max(rows) * len(rows) if rows else self.count
 
     def column_array(self, name: str) -> str:
         return f"{self.id}/columns/{name}"
@@ -110,6 +154,15 @@ class Schema(Struct, frozen=True, kw_only=True, dict=True):
     weight_attr: str | None = None
     fingerprint: str = ""  # of the counts, edges, times and weights
     origins: tuple[Origin, ...] = ()
+    regions: tuple[int, ...] = ()  # the offsets of the locality order's regions, if there is one
+
+    @property
+    def is_ordered(self) -> bool:
+        return bool(self.regions)
+
+    @cached_property
+    def by_id(self) -> dict[str, NodeType | EdgeType]:
+        return {table.id: table for table in self.tables}
 
     @cached_property
     def tables(self) -> tuple[NodeType | EdgeType, ...]:
@@ -129,8 +182,7 @@ class Schema(Struct, frozen=True, kw_only=True, dict=True):
     @cached_property
     def index_dtype(self) -> np.dtype[Any]:
         """The type of ids and offsets."""
-        largest = max([table.count for table in self.tables], default=0)
-        return np.dtype(np.int32 if largest < 2**31 - 1 else np.int64)
+        return integers_up_to(max([table.count for table in self.tables], default=0))
 
     @cached_property
     def time_dtype(self) -> str:
@@ -163,6 +215,16 @@ class Schema(Struct, frozen=True, kw_only=True, dict=True):
         is_node = isinstance(key, str) and all(t.key[1] != key for t in self.edge_types)
         is_node |= any(node_type.key == key for node_type in self.node_types)
         return self.node_type(key) if is_node else self.edge_type(key)
+
+    def with_tables(self, tables: Iterable[Any]) -> "Schema":
+        """With these in place of the tables that have their ids."""
+        new = {table.id: table for table in tables}
+        return replace(
+            self,
+            node_types=tuple(new.get(t.id, t) for t in self.node_types),
+            edge_types=tuple(new.get(t.id, t) for t in self.edge_types),
+            graph=new.get(self.graph.id, self.graph),
+        )
 
     def ends(self, edge_key: tuple[str, str, str]) -> tuple[NodeType, NodeType]:
         return self.node_type(edge_key[0]), self.node_type(edge_key[2])

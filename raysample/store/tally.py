@@ -1,7 +1,7 @@
 """What a schema learns from its partitions: mirrors, degrees, the time range and a fingerprint."""
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from raysample.kernels import book, hashes
 from raysample.kernels.jit import Array
+from raysample.store.manifest import File, Manifest
 from raysample.store.schema import Schema
 from raysample.store.times import ALWAYS, NEVER
 
@@ -24,12 +25,20 @@ class Tally:
     max_degree: int = 0
     first: int = NEVER
     last: int = ALWAYS
+    cut: int = 0  # edges whose sources another partition owns
 
 
 def tally_node_times(table: str, keys: Array, part: int, parts: int) -> Tally:
     ids = book.ids_at(part, np.arange(len(keys)), parts)
     first, last = int(keys.min(initial=NEVER)), int(keys.max(initial=ALWAYS))
     return Tally(table, hashes.hash_pairs(ids, keys)[0], first=first, last=last)
+
+
+def manifest_of(schema: Schema, written: Sequence[tuple[File, list[Tally]]]) -> Manifest:
+    """Given each partition's file and tallies."""
+    tallies = [tally for _, some in written for tally in some]
+    files = tuple((file,) for file, _ in written)
+    return Manifest(complete(schema, tallies), files, cut=sum(tally.cut for tally in tallies))
 
 
 def complete(schema: Schema, tallies: Iterable[Tally]) -> Schema:

@@ -8,7 +8,7 @@ import contextlib
 import os
 import re
 import secrets
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -30,7 +30,6 @@ from raysample.store.manifest import (
     check_files,
     encode,
 )
-from raysample.store.schema import Schema
 
 _FOLDER = re.compile(r"data-[0-9a-f]{16}")
 _LOCK = ".raysample-lock"
@@ -55,6 +54,7 @@ class Draft:
 
     store: Location
     folder: str
+    is_scratch: bool = False  # its files will not be published, so they need not reach the disk
 
     def write(self, name: str, arrays: Iterable[tuple[str, Array]]) -> File:
         """Write arrays one after the other, each starting on a cache line."""
@@ -70,11 +70,11 @@ class Draft:
                 stream.write(padding)
                 digest.update(padding)
                 size += entry.size + len(padding)
-        _sync(self.store / path)
+        if not self.is_scratch:
+            _sync(self.store / path)
         return File(path, size, digest.hexdigest(), entries)
 
-    def publish(self, schema: Schema, partitions: Sequence[Sequence[File]]) -> Manifest:
-        manifest = Manifest(schema, tuple(tuple(files) for files in partitions))
+    def publish(self, manifest: Manifest) -> Manifest:
         for part, files in enumerate(manifest.partitions):
             check_files(self.store, files, part)
         filesystem, pending = self.store.filesystem, self.store / self.folder / MANIFEST

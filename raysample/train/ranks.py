@@ -13,7 +13,7 @@ from raysample.loaders.types import DeviceLike
 AnyLoader = TypeVar("AnyLoader", bound=Loader)
 
 
-def prepare_loader(loader: AnyLoader, device: DeviceLike = None) -> AnyLoader:
+def prepare_loader(loader: AnyLoader, device: DeviceLike = None, *, near: bool = True) -> AnyLoader:
     """Take this rank's share of a loader, under Ray Train or `torch.distributed`.
 
     Every rank must call it, after `init_process_group`. All use rank 0's seed and place, take the
@@ -23,6 +23,8 @@ def prepare_loader(loader: AnyLoader, device: DeviceLike = None) -> AnyLoader:
     Args:
         loader: The same one on every rank, with all inputs.
         device: Where batches arrive. By default the loader's, or else this rank's.
+        near: Whether each rank shuffles inputs that lie together, near its machine, if the loader
+            shuffles and its store has a locality order. False keeps one shuffle for all.
 
     Returns:
         A copy of the loader, with a state of its own.
@@ -45,9 +47,11 @@ def prepare_loader(loader: AnyLoader, device: DeviceLike = None) -> AnyLoader:
             )
         return loader.shard(0, 1, loader.seed, device, loader.share_start())
     gathered: list[Any] = [None] * dist.get_world_size()
-    dist.all_gather_object(gathered, (loader.identity(), loader.seed, loader.share_start()))
-    first, seed, start = gathered[0]
-    for rank, (identity, _, _) in enumerate(gathered):
+    is_near = bool(near) and len(gathered) > 1
+    identity, mapped = loader.identity() | loader.near_identity(is_near), loader.mapped_partitions()
+    dist.all_gather_object(gathered, (identity, loader.seed, loader.share_start(), mapped))
+    first, seed, start, _ = gathered[0]
+    for rank, (identity, *_) in enumerate(gathered):
         if differing := [
             name for name in first | identity if identity.get(name) != first.get(name)
         ]:
@@ -55,7 +59,10 @@ def prepare_loader(loader: AnyLoader, device: DeviceLike = None) -> AnyLoader:
                 f"Ranks 0 and {rank} made their loaders with a different {differing}. Give every "
                 "rank all inputs: prepare_loader deals them out."
             )
-    return loader.shard(dist.get_rank(), len(gathered), seed, device, start)
+    rank = dist.get_rank()
+    stretches = loader.near_stretches([theirs for *_, theirs in gathered]) if is_near else None
+    stretch = stretches[rank] if stretches else None
+    return loader.shard(rank, len(gathered), seed, device, start, stretch)
 
 
 def _own_device() -> torch.device | None:

@@ -5,7 +5,7 @@ import pytest
 
 from raysample import LinkNeighborLoader, NeighborLoader, open_graph, serve_graph
 from raysample.store.location import Location
-from raysample.store.manifest import ArrayEntry, File
+from raysample.store.manifest import ArrayEntry, File, Manifest
 from raysample.store.schema import NODE, RELATION, Column, EdgeType, NodeType, Schema
 from raysample.store.writer import drafting
 from tests.graphs import pairs_of
@@ -45,10 +45,8 @@ def store(tmp_path):
                 for offset, content in writes.items():
                     stream.seek(offset)
                     stream.write(content)
-        draft.publish(
-            Schema(heterogeneous=False, node_types=(nodes,), edge_types=(edges,)),
-            [[f] for f in files],
-        )
+        schema = Schema(heterogeneous=False, node_types=(nodes,), edge_types=(edges,))
+        draft.publish(Manifest(schema, tuple((file,) for file in files)))
     return tmp_path / "g"
 
 

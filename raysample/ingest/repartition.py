@@ -1,0 +1,56 @@
+"""Giving a store another layout, without the files that it was built from."""
+
+from pyarrow import fs
+
+from raysample.ingest.summary import Summary, summarize
+from raysample.locality.compression import Compress
+from raysample.locality.layout import Layout
+from raysample.store.location import Location, PathLike
+from raysample.store.manifest import read_manifest, verify_checksums
+from raysample.store.writer import drafting
+
+
+def repartition_graph(
+    path: PathLike,
+    num_partitions: int | None = None,
+    *,
+    locality: bool | None = None,
+    compress: Compress | None = None,
+    filesystem: fs.FileSystem | None = None,
+    progress: bool | None = None,
+) -> Summary:
+    """Write a store anew, in its place. Ids, keys and batches stay. A crash leaves the old store.
+
+    With no option but `path`, the store gets a locality order. Do not call it while the store is
+    served: an actor that restarts needs the old files.
+
+    Args:
+        path: The store's folder, or a URI such as `s3://bucket/key`.
+        num_partitions: At most 4,096. By default, as many as it has.
+        locality: Whether nodes that are linked lie together. By default a store keeps its order,
+            and a large one gets one.
+        compress: Float attributes to store with less precision, such as `{"x": "int8"}`.
+        filesystem: The `pyarrow.fs` file system that `path` is on.
+        progress: Whether to show progress bars. By default, only on a terminal.
+
+    Returns:
+        Plain values that describe the store, as from `build_graph`.
+
+    Raises:
+        StoreError: The store is missing or damaged.
+
+    Example:
+        >>> raysample.write_graph(raysample.ring_graph(), "ring", num_partitions=2)
+        >>> summary = raysample.repartition_graph("ring")
+        >>> print(f"{summary['edges_cut']:.0%} of the edges are cut")
+        33% of the edges are cut
+    """
+    if num_partitions is None and locality is None and not compress:
+        locality = True
+    layout = Layout.of(num_partitions, locality, compress, progress)
+    read_manifest(store := Location.of(path, filesystem))  # so that a missing one is named as such
+    with drafting(store, overwrite=True) as draft:
+        old = read_manifest(store)
+        verify_checksums(store, old)  # or damage would get new checksums
+        manifest = layout.rewrite(draft, old, int(num_partitions or len(old.partitions)))
+    return summarize(store, manifest)

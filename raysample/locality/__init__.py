@@ -1,0 +1,1 @@
+"""Writing a store anew: in a locality order, in other partitions, or compressed."""
