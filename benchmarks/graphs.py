@@ -24,6 +24,18 @@ def skewed_edges(rng: np.random.Generator, nodes: int, edges: int) -> tuple[np.n
     return ends, np.roll(ends, edges // 2)
 
 
+def community_edges(rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """As `skewed_edges`, but four in five stay inside one of 120 communities of 20,000 nodes."""
+    count, size, pairs = 120, 20_000, 30_000_000
+    popularity = (np.arange(size) + 0.7) ** -0.5
+    cumulative = np.cumsum(popularity / popularity.sum())
+    homes = rng.integers(count, size=(2, pairs))
+    homes[1] = np.where(rng.random(pairs) < 0.8, homes[0], homes[1])
+    members = np.searchsorted(cumulative, rng.random((2, pairs))).clip(max=size - 1)
+    first, second = rng.permutation(count * size)[homes * size + members]
+    return np.r_[first, second], np.r_[second, first]
+
+
 def _public(**options: Any) -> dict[str, np.ndarray]:
     import raysample
 
@@ -44,6 +56,9 @@ def _arrays(name: str, rng: np.random.Generator) -> dict[str, np.ndarray]:
         return _public(edges=data / "musae-github/git_edges.csv", undirected=True)
     if name == "messages":
         return _public(edges=data / "konect-ucsocial/out.opsahl-ucsocial", time=4, undirected=True)
+    if name == "communities":
+        src, dst = community_edges(rng)
+        return {"src": src, "dst": dst, "x": rng.random((2_400_000, 100), np.float32)}
     nodes, edges, width = {
         "large": (2_400_000, 60_000_000, 100),
         "hub": (1_000_000, 8_000_000, 100),

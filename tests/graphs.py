@@ -49,6 +49,19 @@ def typed_graph(users=60, items=90, edges=500, seed=0):
     return data
 
 
+def community_graph(communities=8, size=100, edges=8000, inside=0.9, seed=0):
+    """Directed, with ids in random order. `y` is each node's community."""
+    generator = torch.Generator().manual_seed(seed)
+    homes = torch.randint(communities, (2, edges), generator=generator)
+    homes[1] = homes[0].where(torch.rand(edges, generator=generator) < inside, homes[1])
+    ids = torch.randperm(communities * size, generator=generator)
+    return Data(
+        x=torch.randn(len(ids), 5, generator=generator),
+        y=ids.argsort() // size,
+        edge_index=ids[homes * size + torch.randint(size, (2, edges), generator=generator)],
+    )
+
+
 def edges(*pairs, **attributes):
     return Data(edge_index=torch.tensor(pairs, dtype=torch.long).view(-1, 2).T, **attributes)
 

@@ -28,7 +28,7 @@ def _spread(place: int, size: int, salt: int) -> int:
 
 @kernel
 def find(index: Index, places: Array, reads: Array, slots: Array, totals: Array) -> None:
-    """Count so many `reads` of distinct places. Each gets its slot or -1, and its total of reads."""
+    """Count so many `reads` of distinct places. Each gets its slot or -1, and its total."""
     tags, slot_reads, counters = index
     for i, place in enumerate(places):
         first = _spread(place, len(counters), 0)

@@ -149,7 +149,7 @@ def refine(graph: Adjacency, vertices: Array, most: int, regions: Array, loads: 
     for i, vertex in enumerate(vertices):
         _look_ahead(graph, vertices, i, regions)
         found = _vote(graph, vertex, regions, votes, seen, 0)
-        old, size = np.int64(regions[vertex]), graph.sizes[vertex]
+        old, size = int(regions[vertex]), graph.sizes[vertex]
         best = old
         if 2 * votes[old] < _sum_at(votes, seen[:found]):  # with half of them, none is better
             for region in seen[:found]:

@@ -412,7 +412,7 @@ class Loader(DataLoader[Any]):
     def near_stretches(self, mapped: Sequence[Sequence[int]]) -> list[int] | None:
         """A stretch of the inputs for each rank, given its `mapped_partitions`. None if the inputs
         have no locality order."""
-        return self._near and nearest_stretches(self._recipe(), self._near, mapped)
+        return nearest_stretches(self._recipe(), self._near, mapped) if self._near else None
 
     def shard(
         self,
@@ -423,7 +423,7 @@ class Loader(DataLoader[Any]):
         start: Start,
         stretch: int | None = None,
     ) -> Self:
-        """A copy that delivers one rank's share: its `stretch`, or a part of one shuffle for all."""
+        """A copy that delivers one rank's share: its `stretch`, or a part of one shuffle."""
         share = copy.copy(self)
         share._bookmark.move_to(start)
         share._schedule = replace(self._schedule, rank=rank, ranks=ranks, stretch=stretch)

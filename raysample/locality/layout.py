@@ -11,7 +11,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from msgspec.structs import replace
 
 from raysample.locality import compression, order
@@ -40,13 +39,13 @@ class Layout:
     @classmethod
     def of(cls, num_partitions: Any, locality: Any, compress: Any, progress: Any) -> "Layout":
         choose_partitions(num_partitions, 0)
-        if not isinstance(locality, bool | np.bool_ | None):
+        if not isinstance(locality, bool | None):
             raise TypeError(f"'locality' must be True, False or None (got {locality!r})")
         return cls(num_partitions, locality, compression.checked(compress), Progress.of(progress))
 
     def is_ordered(self, schema: Schema) -> bool:
         if self.locality is not None:
-            return bool(self.locality)
+            return self.locality
         edges = sum(edge_type.count for edge_type in schema.edge_types)
         size = sum(
             t.count * column.row_size for t in schema.tables for column in t.columns.values()

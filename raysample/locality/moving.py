@@ -1,4 +1,4 @@
-"""Moving a store's rows and edges to their new places: first to scratch files, then to partitions."""
+"""Moving a store's rows and edges to their new places, by way of scratch files."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field

@@ -23,7 +23,7 @@ METIS_ENTRIES = 1 << 21  # with vertices, in a graph that METIS gets whole
 _REGION_BYTES, _FEWEST_LEVELS, _MOST_LEVELS = 32 << 20, 6, 10
 _CLUSTER_ROUNDS, _REFINE_ROUNDS = 5, 4
 _SETTLED = 0.002  # a round that moves no more than this share of the vertices is the last
-_SLACK = 1.03  # of a region's bytes, over the mean
+_SLACK = 1.08  # of a region's bytes, over the mean
 _STEP = 1 << 19  # vertices, between two updates of the progress bar
 _METIS_SUM = 1 << 29  # of its weights, which may be 32 bits wide
 

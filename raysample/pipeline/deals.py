@@ -8,6 +8,7 @@ to resume. To resume with another number of ranks, what is left is dealt anew.
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -33,7 +34,7 @@ class NearInputs:
     def at(self, key: int, deals: Sequence[Deal], positions: Array) -> Array:
         """The inputs at some positions of an epoch, all under the last of its deals."""
         left = self.sorted
-        for deal, following in zip(deals, deals[1:]):
+        for deal, following in pairwise(deals):
             delivered = np.arange(deal.position, following.position)
             left = np.delete(left, _dealt(key, deal, len(left), delivered))
         return left[_dealt(key, deals[-1], len(left), positions)].astype(np.int64)

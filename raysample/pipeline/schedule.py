@@ -16,7 +16,8 @@ from raysample.pipeline.deals import Deal, NearInputs
 from raysample.sampling.block import Group
 
 # The columns of an int64 table of steps. This rank's inputs run from START to STOP in the epoch's
-# order, or in its own stretch of a deal. Once the step is delivered, the position is END. Its random key follows from DRAW.
+# order, or in its own stretch of a deal. Once the step is delivered, the position is END.
+# Its random key follows from DRAW.
 EPOCH, INDEX, START, STOP, END, DRAW = range(6)
 _REDRAW = 1 << 48  # past any position
 
@@ -40,7 +41,7 @@ class Schedule:
         return self.resumed.get(epoch, () if self.stretch is None else (Deal(0, self.ranks),))
 
     def resuming(self, epoch: int, position: int, deals: tuple[Deal, ...]) -> "Schedule":
-        """For an epoch that has come so far under these deals. One that began without any ends so."""
+        """For an epoch that has come so far under these deals. Without any, it ends without."""
         if not position:
             return self
         stretches = 1 if self.stretch is None else self.ranks

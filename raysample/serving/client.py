@@ -199,7 +199,7 @@ class ServedPartitions:
         return self._changed(_rules=rules)
 
     def cached(self) -> ServedPartitions:
-        """The same partitions, read through this machine's cache for as long as the result lives."""
+        """The same partitions, read through this machine's cache, which they keep alive."""
         if self.whole or self.cache_bytes == 0:
             return self
         return self._changed(_cache=Cache(self.identity, self.cache_bytes))

@@ -126,7 +126,7 @@ class Shelves:
                 shelf.admit(offer)
 
     def _divide(self, requests: Sequence[Request]) -> None:
-        """A shelf that changes its size starts empty, so that happens only if one is far too small."""
+        """A shelf that changes its size starts empty, so that waits until one is far too small."""
         asked = [int(one.reads.sum()) * one.kind.row_size for one in requests]
         fading = 0.5 ** min(sum(asked) / (2 * self._budget), 16)
         self._demand = {kind: size * fading for kind, size in self._demand.items()}

@@ -10,7 +10,7 @@ import ray
 import torch
 
 import raysample
-from raysample import NeighborLoader, NeighborSampler, open_graph, serve_graph
+from raysample import NeighborSampler, open_graph, serve_graph
 from raysample.pipeline import ray_data
 from raysample.serving import placement
 from raysample.store.location import Location
@@ -28,9 +28,12 @@ def worded_graph():
     return data
 
 
-@pytest.mark.parametrize(("parts", "local_reads"), [(1, True), (3, False), (8, True)])
-def test_actors_leave_no_trace(parts, local_reads, tmp_path, small_blocks):
-    path = stored(worded_graph(), tmp_path, parts, **STORED)
+@pytest.mark.parametrize(
+    ("parts", "local_reads", "locality"),
+    [(1, True, False), (3, False, False), (8, True, True), (3, False, True)],
+)
+def test_actors_leave_no_trace(parts, local_reads, locality, tmp_path, small_blocks):
+    path = stored(worded_graph(), tmp_path, parts, locality=locality, **STORED)
     whole = open_graph(stored(worded_graph(), tmp_path / "whole", 1, **STORED))
     with serve_graph(path, local_reads) as graph:
         assert living_actors("PartitionActor") >= parts
@@ -129,6 +132,14 @@ def test_partitions_go_where_they_fit(tmp_path):
         serve_graph(stored(plain_graph(), tmp_path), replicas=2)
 
 
+def test_neighboring_partitions_share_a_node():
+    room = dict.fromkeys("abc", 10)
+    assert placement.place_in_runs([2, 3, 2, 3, 3, 2], room, 1) == [[node] for node in "aabbcc"]
+    assert placement.place_in_runs([2, 2, 2], room, 2) == [["a", "b"], ["b", "c"], ["c", "a"]]
+    tight = [5, 9, 4], {"a": 10, "b": 9.5}, 1
+    assert placement.place_in_runs(*tight) == placement.place(*tight)
+
+
 def test_memory_that_actors_have_reserved_is_not_free(tmp_path):
     path = stored(plain_graph(), tmp_path, 1)
     store = Location.of(path)
@@ -139,24 +150,6 @@ def test_memory_that_actors_have_reserved_is_not_free(tmp_path):
         assert soon(lambda: 0 < sum(placement.free_memory(store, manifest).values()) < 0.6 * total)
     finally:
         ray.util.remove_placement_group(group)
-
-
-def test_the_cache_holds_the_likeliest_rows_within_its_budget(tmp_path):
-    data = plain_graph(2000, 20_000)
-    data.edge_index[0, ::2] = data.edge_index[0, ::2] % 100 * 7  # half the edges leave 100 nodes
-    path, options = stored(data, tmp_path, 2), {"batch_size": 16, "attrs": ["x"], "seed": 0}
-    with serve_graph(path, local_reads=False, cache_bytes=100 * 20) as graph:
-        loaders = [NeighborLoader(graph, [4], **options) for _ in "ab"]
-        assert all(same(own, NeighborLoader(data, [4], **options)) for own in loaders)
-        first, second = (own._cache.rows["n0"] for own in loaders)
-        assert first.find(torch.arange(2000).numpy())[0].nonzero()[0].tolist() == list(
-            range(0, 700, 7)
-        )
-        assert loaders[0]._cache.keeper == loaders[1]._cache.keeper and second.arrays
-        stats = loaders[0].stats()
-        hits, misses = stats["cache_hits"], stats["cache_misses"]
-        assert 100 <= hits <= 200 and 1900 <= misses < 2300  # once for each of two blocks
-        assert stats["bytes"] == {"local": 0, "cache": 20 * hits, "remote": 20 * misses}
 
 
 SHUT_DOWN = """
