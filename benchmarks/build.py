@@ -21,10 +21,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from benchmarks import report
+from benchmarks import graphs, report
 from benchmarks.graphs import skewed_edges
 
-NODES, EDGES, FEATURES, PARTS = 2_400_000, 60_000_000, 100, 4
+PARTS = 4
 SLICE = 50_000_000  # edges in each file of the growing graph
 _MOST_GB = 4
 HERE = Path(__file__).parent
@@ -59,21 +59,17 @@ def build(store: Path, *options: Any) -> Run:
     return run
 
 
-def apart(function: Callable[..., None], *args: Any) -> None:
+def apart(function: Callable[..., Any], *args: Any) -> None:
     """Call it in another process: a child's peak memory starts at its parent's."""
     with multiprocessing.get_context("spawn").Pool(1) as pool:
         pool.apply(function, args)
 
 
-def write_large_graph(folder: Path) -> None:
-    rng = np.random.default_rng(0)
-    src, dst = skewed_edges(rng, NODES, EDGES)
-    x = rng.random((NODES, FEATURES), np.float32)
-    for name, array in {"src": src, "dst": dst, "x": x}.items():
-        np.save(folder / f"{name}.npy", array)
-    features = pa.FixedSizeListArray.from_arrays(x.reshape(-1), FEATURES)
+def write_parquet(graph: str, folder: Path) -> None:
+    src, dst, x = (np.load(graphs.folder_of(graph) / f"{n}.npy") for n in ("src", "dst", "x"))
+    features = pa.FixedSizeListArray.from_arrays(x.reshape(-1), x.shape[1])
     pq.write_table(pa.table({"src": src, "dst": dst}), folder / "edges.parquet")
-    pq.write_table(pa.table({"id": np.arange(NODES), "x": features}), folder / "nodes.parquet")
+    pq.write_table(pa.table({"id": np.arange(len(x)), "x": features}), folder / "nodes.parquet")
 
 
 def write_slice(file: Path, seed: int) -> None:
@@ -85,23 +81,56 @@ def write_slice(file: Path, seed: int) -> None:
     )
 
 
-def against_dgl(rounds: int = 3) -> dict[str, list[Any]]:
-    """Ours is the median of `rounds` after a warm-up. DGL, which takes minutes, runs once."""
+def dgl_partitions(graph: str, out: Path, method: str) -> Run:
+    apart(graphs.folder_of, graph)
+    return measure(
+        DGL, HERE / "peers/dgl_partition.py", graphs.folder_of(graph), out, PARTS, method
+    )
+
+
+def metis_partitions(graph: str, anew: bool = False) -> tuple[Path, Run | None]:
+    """The folder with DistDGL's partitions, which is kept, and the run that made them just now."""
+    folder = graphs.FOLDER / f"{graph}-metis"
+    is_there = (folder / "original_id.npy").exists() and not anew
+    return folder, None if is_there else dgl_partitions(graph, folder, "metis")
+
+
+def _from_parquet(graph: str, *options: str, rounds: int = 3) -> list[Run]:
+    """After one run of warm-up."""
     with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        apart(write_large_graph, folder)
-        options = ["--edges", folder / "edges.parquet", "--nodes", folder / "nodes.parquet"]
-        options += ["--x", "x", "--partitions", PARTS]
-        _, *ours = (build(folder / "store", *options) for _ in range(rounds + 1))
-        peer = measure(DGL, HERE / "peers/dgl_partition.py", folder, folder / "dgl", PARTS)
-    assert ours[0].result["num_edges"] == peer.result["num_edges"] == EDGES
-    work, by = "A store from Parquet, with features", "DGL `partition_graph`, random, from memory"
-    ours_ms = 1000 * statistics.median(run.seconds for run in ours)
-    memory = f"Peak memory for the large build, where DGL's is {peer.peak_gb:.1f} GB"
+        apart(write_parquet, graph, folder := Path(name))
+        files = "--edges", folder / "edges.parquet", "--nodes", folder / "nodes.parquet"
+        common = *files, "--x", "x", "--partitions", PARTS
+        return [build(folder / "store", *common, *options) for _ in range(rounds + 1)][1:]
+
+
+def _compared(work: str, method: str, ours: list[Run], peer: Run, target: float) -> dict[str, Any]:
+    """Ours is a median. DGL, which takes minutes, runs once."""
+    assert ours[0].result["num_edges"] == peer.result["num_edges"]
+    by, ours_ms = (
+        f"DGL `partition_graph`, {method}, from memory",
+        1000 * statistics.median(run.seconds for run in ours),
+    )
+    memory = f"Peak memory for {work}, where DGL's is {peer.peak_gb:.1f} GB"
     return {
-        "rows": [report.row(work, by, 1000 * peer.result["seconds"], ours_ms, 5)],
+        "rows": [
+            report.row(f"Building {work}", by, 1000 * peer.result["seconds"], ours_ms, target)
+        ],
         "limits": [[memory, max(run.peak_gb for run in ours), _MOST_GB, "GB"]],
     }
+
+
+def against_dgl() -> dict[str, list[Any]]:
+    ours = _from_parquet("large", "--no-locality")
+    with tempfile.TemporaryDirectory() as folder:
+        peer = dgl_partitions("large", Path(folder), "random")
+    return _compared("a store by id from Parquet", "random", ours, peer, 5)
+
+
+def against_metis() -> dict[str, list[Any]]:
+    ours, (_, peer) = _from_parquet("communities"), metis_partitions("communities", anew=True)
+    assert peer is not None and ours[0].result["locality"]
+    return _compared("a store with an order from Parquet", "METIS", ours, peer, 4)
 
 
 def scaling(slices: tuple[int, ...] = (1, 2, 4)) -> dict[str, list[Any]]:

@@ -5,6 +5,7 @@
 # network, processes, shared memory and disk folder (/mnt), and one CPU; the head has none. They
 # are joined by a bridge with no route out, on which COMMAND has the address 10.77.0.254. Token
 # authentication is on, and `ray job submit` in COMMAND finds the cluster. It all ends with COMMAND.
+# OBJECT_STORE_BYTES sets the size of each node's object store.
 set -euo pipefail
 
 if [[ ${1:-} == --node ]]; then
@@ -23,7 +24,7 @@ if [[ ${1:-} == --node ]]; then
         role=(--head --num-cpus 0 --dashboard-host 10.77.0.1 --disable-usage-stats)
     fi
     exec ray start --block "${role[@]}" --node-ip-address "10.77.0.$number" \
-        --object-store-memory 500000000 &> /mnt/ray-start.log
+        --object-store-memory "${OBJECT_STORE_BYTES:-500000000}" &> /mnt/ray-start.log
 fi
 
 if (($# < 2)) || [[ ! $1 =~ ^[1-9][0-9]?$ ]]; then

@@ -1,6 +1,6 @@
-"""Time DGL's random partitioning of a graph that is already in memory.
+"""Time DGL's partitioning of a graph that is already in memory.
 
-    python dgl_partition.py GRAPH_FOLDER OUT_FOLDER PARTS
+    python dgl_partition.py GRAPH_FOLDER OUT_FOLDER PARTS random|metis
 
 The folder holds src.npy, dst.npy and x.npy. The last line printed is JSON.
 """
@@ -15,15 +15,18 @@ import numpy as np
 import torch
 
 
-def main(folder: Path, out: str, parts: int) -> None:
+def main(folder: Path, out: Path, parts: int, method: str) -> None:
     src, dst, x = (torch.from_numpy(np.load(folder / f"{n}.npy")) for n in ("src", "dst", "x"))
     graph = dgl.graph((src, dst), num_nodes=len(x))
     graph.ndata["x"] = x
     start = time.perf_counter()
-    dgl.distributed.partition_graph(graph, "graph", parts, out, part_method="random")
+    original_id, _ = dgl.distributed.partition_graph(
+        graph, "graph", parts, str(out), part_method=method, return_mapping=True
+    )
     seconds = time.perf_counter() - start
+    np.save(out / "original_id.npy", original_id.numpy())
     print(json.dumps({"seconds": seconds, "num_edges": graph.num_edges()}))
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), sys.argv[2], int(sys.argv[3]))
+    main(Path(sys.argv[1]), Path(sys.argv[2]), int(sys.argv[3]), sys.argv[4])

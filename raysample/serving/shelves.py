@@ -4,7 +4,7 @@ Each kind of request, a node type with some of its arrays, has a shelf of its ow
 divide the cache's bytes as they do the reads.
 """
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -108,7 +108,7 @@ class Shelf:
 class Shelves:
     def __init__(self, budget: int) -> None:
         self._budget, self._pool = budget, buffers.keep()
-        self._shelves: dict[Hashable, Shelf] = {}
+        self._shelves: dict[Kind, Shelf] = {}
         self._demand: dict[Kind, float] = {}  # the bytes that were read lately
 
     def look_up(self, requests: Sequence[Request]) -> list[Held | None]:
@@ -134,20 +134,18 @@ class Shelves:
             self._demand[request.kind] = self._demand.get(request.kind, 0) + size
         due = self._due_slots()
         has = {kind: shelf.slots for kind, shelf in self._shelves.items()}
-        if any(
-            slots > 1.5 * has.get(kind, 0)
-            for kind, slots in due.items()
-            if self._matters(kind, slots)
-        ):
+        if any(self._is_too_small(kind, has.get(kind, 0), slots) for kind, slots in due.items()):
             self._shelves = {
                 kind: self._shelves[kind] if slots == has.get(kind) else Shelf(kind, slots)
                 for kind, slots in due.items()
                 if slots
             }
 
-    def _matters(self, kind: Kind, slots: int) -> bool:
+    def _is_too_small(self, kind: Kind, slots: int, due: int) -> bool:
         """A small share's ups and downs are not worth emptying the other shelves."""
-        return slots == kind.num_places or 16 * slots * _cost(kind) >= self._budget
+        if due == kind.num_places:
+            return slots < due
+        return 1.5 * slots < due and 16 * due * _cost(kind) >= self._budget
 
     def _due_slots(self) -> dict[Kind, int]:
         """What a kind cannot fill goes to the others."""
