@@ -74,6 +74,7 @@ $(UV):
 .peers/dgl/ready:
 	$(CONDA) $(@D) python=3.11 pip 'numpy<2' pandas pydantic pyyaml 'dgl=2.3.0=py311h1772aec_0' \
 	    'torchdata<0.9'
+	$(@D)/bin/pip install --quiet pymetis
 	touch $@
 
 .peers/ray-%/ready: | .venv/ready $(UV)

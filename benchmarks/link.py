@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 NODES, BATCH_SIZE, FANOUTS = 4, 1024, [10, 5]
-LEAST_BATCHES = 60  # that each trainer times
 
 
 def limit(rate: str | None) -> None:

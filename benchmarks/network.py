@@ -53,7 +53,7 @@ def submit(plan: dict[str, Any]) -> dict[str, Any]:
     environment = os.environ | {
         "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
         "PYTHONPATH": str(ROOT),
-        "OBJECT_STORE_BYTES": "1200000000",
+        "OBJECT_STORE_BYTES": "800000000",
     }
     with tempfile.TemporaryDirectory() as folder:
         given, result = Path(folder, "plan.json"), Path(folder, "result.json")

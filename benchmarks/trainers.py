@@ -16,7 +16,8 @@ import raysample
 from benchmarks import inputs, link
 from benchmarks.timing import endless, run
 
-type Figures = dict[str, dict[str, float]]  # by the links' rate
+Figures = dict[str, dict[str, float]]  # by the links' rate
+_SHORT_EPOCHS = 300  # are timed as one, since a loader samples many of them ahead
 
 
 @ray.remote(num_cpus=0, runtime_env={"env_vars": {"DGLBACKEND": "pytorch"}})
@@ -28,7 +29,7 @@ class Trainer:
             raysample.NeighborLoader(graph, link.FANOUTS, batch_size=link.BATCH_SIZE, shuffle=True)
         )
         sizes, found = map(inputs.size, endless(loader)), {}
-        count = -(-link.LEAST_BATCHES // len(loader)) * len(loader)
+        count = len(loader) * (_SHORT_EPOCHS if len(loader) < 100 else 1)
         link.measure(sizes, count, dist.barrier)
         for rate in rates:
             link.limit(rate)
@@ -36,7 +37,6 @@ class Trainer:
             found[rate] = link.measure(sizes, count, dist.barrier)
             found[rate]["rows"] = (loader.stats()["cache_misses"] - before) / count
         link.limit(None)
-        print(loader.stats())
         return found
 
     def distdgl(self, rank: int, parts: str, samplers: int, rates: list[str]) -> Figures:

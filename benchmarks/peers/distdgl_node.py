@@ -14,6 +14,8 @@ import dgl
 
 from benchmarks import link
 
+BATCHES = 60  # it keeps no cache, and works one batch ahead at most
+
 
 def train(rates):
     graph = dgl.distributed.DistGraph("graph")
@@ -36,7 +38,7 @@ def train(rates):
     link.measure(batches, 5, graph.barrier)
     for rate in rates:
         link.limit(rate)
-        found[rate] = link.measure(batches, link.LEAST_BATCHES, graph.barrier)
+        found[rate] = link.measure(batches, BATCHES, graph.barrier)
     link.limit(None)
     return found
 

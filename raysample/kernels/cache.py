@@ -9,9 +9,11 @@ from typing import NamedTuple
 import numpy as np
 
 from raysample.kernels.jit import Array, inline, kernel
+from raysample.kernels.memory import AHEAD, LINE, address, prefetch
 from raysample.kernels.random import below
 
 MOST_READS = 0xFFFF
+WELCOME, UNWELCOME = -1, -2  # in place of a slot: whether a row would now get one
 
 
 class Index(NamedTuple):
@@ -20,52 +22,73 @@ class Index(NamedTuple):
     counters: Array  # uint16
 
 
+@kernel
+def _spread(places: Array, size: int, salt: int) -> Array:
+    """For each place a number below `size`. No two of the first `size` places get the same one."""
+    numbers = np.empty(len(places), np.int64)
+    for i, place in enumerate(places):
+        lap = np.int64(np.uint64(place) // np.uint64(size))
+        number = place - lap * size + (below(salt, lap, size) if lap else 0)
+        numbers[i] = number - size if number >= size else number
+    return numbers
+
+
 @inline
-def _spread(place: int, size: int, salt: int) -> int:
-    """A number below `size`. No two of the first `size` places get the same one."""
-    return (place + below(salt, place // size, size)) % size
+def _prefetch_set(index: Index, sets: Array, i: int) -> None:
+    if i + AHEAD // 2 < len(sets):
+        first = sets[i + AHEAD // 2] * index.tags.shape[1]
+        prefetch(address(index.slot_reads) + 2 * first)
+        for offset in range(0, 8 * index.tags.shape[1] + LINE, LINE):
+            prefetch(address(index.tags) + 8 * first + offset)
 
 
 @kernel
-def find(index: Index, places: Array, reads: Array, slots: Array, totals: Array) -> None:
-    """Count so many `reads` of distinct places. Each gets its slot or -1, and its total."""
-    tags, slot_reads, counters = index
-    for i, place in enumerate(places):
-        first = _spread(place, len(counters), 0)
-        second = first if place < len(counters) else _spread(place, len(counters), 1)
+def count(counters: Array, places: Array, reads: Array, totals: Array) -> None:
+    """Note so many `reads` of distinct places, and fill in their `totals`."""
+    firsts, seconds = _spread(places, len(counters), 0), _spread(places, len(counters), 1)
+    for i in range(len(places)):
+        if i + AHEAD < len(places):
+            prefetch(address(counters) + 2 * firsts[i + AHEAD])
+            prefetch(address(counters) + 2 * seconds[i + AHEAD])
+        first, second = firsts[i], seconds[i]
         totals[i] = min(min(counters[first], counters[second]) + reads[i], MOST_READS)
         counters[first] = max(counters[first], totals[i])
         counters[second] = max(counters[second], totals[i])
-        number, slots[i] = _spread(place, len(tags), 2), -1
-        for way in range(tags.shape[1]):
-            if tags[number, way] == place + 1:
-                slots[i], slot_reads[number, way] = number * tags.shape[1] + way, totals[i]
 
 
 @kernel
-def claim(index: Index, places: Array, totals: Array, slots: Array, is_trial: bool) -> None:
-    """Give each place a slot whose row was read less, or else -1. With the most read places first,
-    no slot is given twice. A trial leaves the index as it was."""
+def find(index: Index, places: Array, totals: Array, slots: Array) -> None:
+    """Fill in each place's slot, or `WELCOME` or `UNWELCOME`."""
     tags, slot_reads, _ = index
-    old_reads = np.empty(len(places), np.uint16)
-    for i, place in enumerate(places):
-        number, least, is_held = _spread(place, len(tags), 2), 0, False
-        for way in range(tags.shape[1]):
-            is_held |= tags[number, way] == place + 1
-            if _worth(index, number, way) < _worth(index, number, least):
-                least = way
-        slots[i] = -1
-        if not is_held and slot_reads[number, least] < totals[i]:
-            slots[i], old_reads[i] = number * tags.shape[1] + least, slot_reads[number, least]
-            slot_reads[number, least] = totals[i]
-            if not is_trial:
-                tags[number, least] = place + 1
-    for i in range(len(places) if is_trial else 0):
-        if slots[i] >= 0:
-            slot_reads[slots[i] // tags.shape[1], slots[i] % tags.shape[1]] = old_reads[i]
+    sets, ways = _spread(places, len(tags), 2), tags.shape[1]
+    for i, number in enumerate(sets):
+        _prefetch_set(index, sets, i)
+        found, least = -1, MOST_READS
+        for way in range(ways):
+            found = way if tags[number, way] == places[i] + 1 else found
+            least = min(least, slot_reads[number, way])
+        if found >= 0:
+            slots[i], slot_reads[number, found] = number * ways + found, totals[i]
+        else:
+            slots[i] = WELCOME if totals[i] > least else UNWELCOME
 
 
-@inline
-def _worth(index: Index, number: int, way: int) -> int:
-    """An empty slot goes before one whose reads have been forgotten."""
-    return 2 * int(index.slot_reads[number, way]) + int(index.tags[number, way] != 0)
+@kernel
+def claim(index: Index, places: Array, totals: Array, slots: Array) -> None:
+    """Give each place a slot whose row was read less, or else `UNWELCOME`. With the most read
+    places first, no slot is given twice."""
+    tags, slot_reads, _ = index
+    sets, ways = _spread(places, len(tags), 2), tags.shape[1]
+    for i, number in enumerate(sets):
+        _prefetch_set(index, sets, i)
+        victim, least, is_held = 0, 4 * MOST_READS, False
+        for way in range(ways):
+            is_held |= tags[number, way] == places[i] + 1
+            worth = 2 * slot_reads[number, way] + (
+                tags[number, way] != 0
+            )  # an empty one goes first
+            victim, least = (way, worth) if worth < least else (victim, least)
+        slots[i] = UNWELCOME
+        if not is_held and slot_reads[number, victim] < totals[i]:
+            slots[i] = number * ways + victim
+            tags[number, victim], slot_reads[number, victim] = places[i] + 1, totals[i]

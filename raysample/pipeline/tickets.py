@@ -11,12 +11,14 @@ from raysample.kernels.jit import Array
 
 # A block is large enough for Ray's costs to vanish, and small enough to come soon.
 BLOCK_BYTES, BLOCK_STEPS = 64 << 20, 256
+_ENOUGH_STEPS = 32  # a block that has so many takes only half of those bytes
 _SHARED_FACTOR = 4  # short epochs mean a small graph, whose steps are quick
 
 
 def cut(epochs: Iterable[Array], row_bytes: int, may_span: bool = True) -> Iterator[Array]:
     """Short epochs share a ticket, if they may: few at first, so that a batch comes soon."""
     fitting = max(BLOCK_BYTES // max(row_bytes, 1), 1)
+    fitting = max(fitting // 2, min(fitting, _ENOUGH_STEPS))
     size, shared = min(fitting, BLOCK_STEPS), min(fitting, _SHARED_FACTOR * BLOCK_STEPS)
     waiting: list[Array] = []
     limit = size // 4

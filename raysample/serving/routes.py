@@ -92,9 +92,7 @@ class Route:
         if self._held is None or not len(entries := self._remote[self._held.welcome]):
             return None
         arrays = {name: shards.take(self._codes[entries]) for name, shards in rows.shards.items()}
-        return Offer(
-            self._kind(), self._places[entries].astype(np.int64), self._held.totals, arrays
-        )
+        return Offer(self._kind(), self._places[entries], self._held.totals, arrays)
 
 
 def read_rows(

@@ -63,15 +63,16 @@ class Shelf:
 
     def look_up(self, places: Array, reads: Array) -> Held:
         slots, totals = np.empty(len(places), np.int64), np.empty(len(places), np.uint16)
-        cache.find(self._index, places, reads, slots, totals)
-        held, missed = np.flatnonzero(slots >= 0), np.flatnonzero(slots < 0)
+        cache.count(self._index.counters, places, reads, totals)
+        cache.find(self._index, places, totals, slots)
+        held, welcome = np.flatnonzero(slots >= 0), np.flatnonzero(slots == cache.WELCOME)
         arrays = {name: buffers.take(rows, slots[held]) for name, rows in self._arrays.items()}
         if halvings := self._halvings(int(reads.sum()), int(reads[held].sum())):
             for counts in (self._index.slot_reads, self._index.counters, totals):
                 counts >>= halvings
-            np.maximum(totals, 1, out=totals)
-        missed = missed[np.argsort(~totals[missed], kind="stable")]
-        welcome = missed[self._claim(places[missed], totals[missed], is_trial=True) >= 0]
+            totals = np.maximum(totals, 1)
+            welcome = np.flatnonzero(slots < 0) if halvings > 1 else welcome
+        welcome = welcome[np.argsort(~totals[welcome], kind="stable")[: self.slots]]
         return Held(held, arrays, welcome, totals[welcome])
 
     def _halvings(self, reads: int, hits: int) -> int:
@@ -91,13 +92,10 @@ class Shelf:
             self._before, self._age = self._before >> halvings, 0
         return halvings
 
-    def _claim(self, places: Array, totals: Array, is_trial: bool) -> Array:
-        slots = np.empty(len(places), np.int64)
-        cache.claim(self._index, places, totals, slots, is_trial)
-        return slots
-
     def admit(self, offer: Offer) -> None:
-        slots = self._claim(offer.places.copy(), offer.totals.copy(), is_trial=False)
+        slots = np.empty(len(offer.places), np.int64)
+        # Ray's arrays are read-only, which Numba would compile anew for.
+        cache.claim(self._index, offer.places.astype(np.int64), offer.totals.copy(), slots)
         taken = np.flatnonzero(slots >= 0)
         for name, rows in offer.arrays.items():
             if name not in self._arrays:

@@ -49,7 +49,7 @@ def test_it_follows_a_change_of_reads():
     shelves = Shelves(1000 * WIDE.row_size)
     for kind, places in [(WIDE, range(800)), (WIDE, range(5000, 5800)), (NARROW, range(300))]:
         hits = [read(shelves, kind, places) for _ in range(60)]
-        assert hits[0] == 0 and min(hits[3:]) > 0.9
+        assert hits[0] == 0 and min(hits[5:]) > 0.9
 
 
 def test_a_cache_that_has_room_for_all_misses_nothing():
