@@ -100,6 +100,30 @@ def build(found: dict[str, list[Any]]) -> None:
     found.update(build.against_dgl())
 
 
+def order(found: dict[str, list[Any]]) -> None:
+    from benchmarks import build
+
+    found.update(build.against_metis())
+
+
+def cuts(found: dict[str, list[Any]]) -> None:
+    from benchmarks import cuts
+
+    found["limits"] += cuts.limits("communities") + cuts.limits("github")
+
+
+def learning(found: dict[str, list[Any]]) -> None:
+    from benchmarks import learning
+
+    found["limits"] += learning.limits("cora") + learning.limits("github")
+
+
+def network(graph: str, found: dict[str, list[Any]]) -> None:
+    from benchmarks import network
+
+    found["network"] += network.rows(graph)
+
+
 def scale(found: dict[str, list[Any]]) -> None:
     from benchmarks import build
 
@@ -108,6 +132,8 @@ def scale(found: dict[str, list[Any]]) -> None:
 
 PARTS: dict[str, Any] = {case.graph: partial(loaders, case.graph) for case in cases.CASES}
 PARTS |= {part.__name__: part for part in (views, step, machines, start, build, scale, bess)}
+PARTS |= {part.__name__: part for part in (order, cuts, learning)}
+PARTS |= {f"network-{name}": partial(network, name) for name in ("communities", "github", "large")}
 
 
 def main() -> None:
@@ -116,13 +142,15 @@ def main() -> None:
     os.environ["RAY_ADDRESS"] = "local"  # the peers have only this machine too
     files = {name: graphs.FOLDER / f"{name}.json" for name in PARTS}
     for name in parser.parse_args().parts or PARTS:
-        found: dict[str, list[Any]] = {"cells": [], "rows": [], "limits": []}
+        found: dict[str, list[Any]] = {"cells": [], "rows": [], "network": [], "limits": []}
         PARTS[name](found)
         files[name].write_text(json.dumps(found))
         print(report.tables(found), flush=True)
     if all(file.exists() for file in files.values()):
         results = [json.loads(file.read_text()) for file in files.values()]
-        report.publish({kind: [row for own in results for row in own[kind]] for kind in found})
+        report.publish(
+            {kind: [row for own in results for row in own.get(kind, ())] for kind in found}
+        )
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 NODES, BATCH_SIZE, FANOUTS = 4, 1024, [10, 5]
+RATES = {"1gbit": "1 Gbit/s", "200mbit": "200 Mbit/s"}
 
 
 def limit(rate: str | None) -> None:

@@ -11,9 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from benchmarks import build, graphs, link
+from benchmarks.link import RATES
 from benchmarks.timing import ROOT
-
-RATES = {"1gbit": "1 Gbit/s", "200mbit": "200 Mbit/s"}
 
 
 class Setting(NamedTuple):

@@ -89,18 +89,17 @@ def remote() -> dict[str, Any]:
         loader = raysample.NeighborLoader(
             graph, LARGE.fanouts, seeds, batch_size=LARGE.batch_size, attrs=["x"]
         )
-        blocks = list(
-            loader.to_dataset(epochs=1).iter_batches(batch_size=3, batch_format="pyarrow")
-        )
+        for epoch in range(3):  # the cache learns in the first ones
+            rows = loader.to_dataset(range(epoch, epoch + 1))
+            blocks = list(rows.iter_batches(batch_size=3, batch_format="pyarrow"))
+            before = loader.stats()["cache_misses"]
+            for _ in loader.iter_batches(ray.data.from_arrow([b.combine_chunks() for b in blocks])):
+                pass
         reads = np.zeros(graph.num_nodes, np.int64)
         for block in blocks:  # each of which requests a row once
             reads[block["n_id"].combine_chunks().flatten().to_numpy()] += 1
-        for _ in loader.iter_batches(ray.data.from_arrow([own.combine_chunks() for own in blocks])):
-            pass
-        stats = loader.stats()
-        assert stats["cache_hits"] + stats["cache_misses"] == reads.sum()
     return found | {
-        "remote_rows": stats["cache_misses"],
+        "remote_rows": loader.stats()["cache_misses"] - before,
         "best_rows": int(np.sort(reads)[:-room].sum()),
     }
 

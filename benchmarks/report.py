@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from benchmarks.link import RATES
 from benchmarks.timing import ROOT
 
 _MARK = "<!-- `make bench` writes what follows. -->\n"
@@ -51,6 +52,24 @@ def _cell_row(cell: dict[str, Any]) -> list[str]:
     return [cell["name"], " / ".join(sizes), peers[0], sampler, peers[1], *loaders]
 
 
+def _network_row(row: dict[str, Any]) -> list[str]:
+    figures, peer, targets = row["figures"], row.get("peer"), row.get("targets", {})
+    first = figures["1gbit"]
+    megabytes = _rounded(first["bytes"] / 1e6)
+    if peer:
+        share, most = first["bytes"] / peer["1gbit"]["bytes"], targets.get("bytes")
+        verdict = f", {'meets' if share <= most else 'misses'} {most:g}" if most else ""
+        megabytes += f" (**{share:.2f}**{verdict})"
+    times = {
+        rate: _versus(one["ms"], peer[rate]["ms"], targets.get(rate))
+        if peer
+        else _rounded(one["ms"])
+        for rate, one in figures.items()
+    }
+    size = f"{_rounded(first['nodes'] / 1e3)} + {_rounded(first['edges'] / 1e3)}"
+    return [f"`{row['graph']}`", row["name"], size, megabytes, *(times.get(r, "") for r in RATES)]
+
+
 def tables(found: dict[str, list[Any]]) -> str:
     sampler, *loaders = _INTERFACES.values()
     head = [
@@ -71,12 +90,16 @@ def tables(found: dict[str, list[Any]]) -> str:
         for own in found.get("rows", ())
     )
     limits = (
-        [what, f"{value:.2g} {unit}", f"{'meets' if value <= most else 'misses'} {most:g} {unit}"]
+        [what, f"{value:.3g} {unit}", f"{'meets' if value <= most else 'misses'} {most:g} {unit}"]
         for what, value, most, unit in found.get("limits", ())
     )
     return (
         _table(head, *map(_cell_row, found.get("cells", ())))
         + _table(["Work", "Peer", "Peer's time", "Ours"], *rows)
+        + _table(
+            ["Graph", "Four nodes", "Thousands of nodes + edges", "MB a batch", *RATES.values()],
+            *map(_network_row, found.get("network", ())),
+        )
         + _table(["Quantity", "Measured", "Limit"], *limits)
     )
 
