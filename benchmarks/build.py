@@ -12,12 +12,15 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import psutil
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -34,7 +37,16 @@ DGL = HERE.parent / ".peers/dgl/bin/python"
 class Run(NamedTuple):
     seconds: float
     peak_gb: float
+    private_gb: float  # its peak without mapped files, which the system can page out
     result: dict[str, Any]
+
+
+def _private_peak(child: psutil.Process, done: threading.Event) -> float:
+    peak = 0
+    while not done.wait(0.05):
+        memory = child.memory_info()
+        peak = max(peak, memory.rss - memory.shared)
+    return peak / 1e9
 
 
 def measure(*command: Any) -> Run:
@@ -45,12 +57,19 @@ def measure(*command: Any) -> Run:
         list(map(str, command)), stdout=subprocess.PIPE, env=environment
     ) as child:
         assert child.stdout
-        output = child.stdout.read()
+        with ThreadPoolExecutor(1) as thread:
+            private = thread.submit(
+                _private_peak, psutil.Process(child.pid), done := threading.Event()
+            )
+            output = child.stdout.read()
+            done.set()
         _, status, usage = os.wait4(child.pid, 0)
     if status:
         raise RuntimeError(f"{command} failed with the status {status}")
     seconds = time.perf_counter() - start
-    return Run(seconds, usage.ru_maxrss * 1024 / 1e9, json.loads(output.splitlines()[-1]))
+    return Run(
+        seconds, usage.ru_maxrss * 1024 / 1e9, private.result(), json.loads(output.splitlines()[-1])
+    )
 
 
 def build(store: Path, *options: Any) -> Run:
@@ -140,8 +159,15 @@ def scaling(slices: tuple[int, ...] = (1, 2, 4)) -> dict[str, list[Any]]:
         edges.mkdir()
         for count in range(1, max(slices) + 1):
             apart(write_slice, edges / f"{count}.parquet", count)
-            if count in slices:
-                run = build(Path(name) / "store", "--edges", edges, "--time", "time")
-                what = f"{run.result['num_edges'] / 1e6:.0f}M edges, in {run.seconds:.0f} s"
-                found.append([f"Peak memory for a build of {what}", run.peak_gb, _MOST_GB, "GB"])
+            if count not in slices:
+                continue
+            options = Path(name) / "store", "--edges", edges, "--time", "time"
+            run = build(*options, "--no-locality")
+            what = f"{run.result['num_edges'] / 1e6:.0f}M edges"
+            peak = f"Peak memory for a build of {what} by id, in {run.seconds:.0f} s"
+            found.append([peak, run.peak_gb, _MOST_GB, "GB"])
+            if count == slices[1]:
+                run = build(*options)
+                peak = f"Peak private memory for {what} with an order, in {run.seconds:.0f} s"
+                found.append([peak, run.private_gb, _MOST_GB, "GB"])
     return {"limits": found}

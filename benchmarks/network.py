@@ -28,6 +28,7 @@ SETTINGS = [
     Setting("cache of 10%, int8", 0.1, {"compress": {"x": "int8"}}, {"bytes": 0.25, "200mbit": 4}),
     Setting("cache of 10%, no order", 0.1, {"locality": False}, {}),
 ]
+_CHOSEN = {"communities": (0, 1, 2), "github": (0, 1, 2, 3), "large": (0, 3)}
 
 
 def _write(graph: str, path: Path, options: dict[str, Any]) -> None:
@@ -38,13 +39,17 @@ def _write(graph: str, path: Path, options: dict[str, Any]) -> None:
     raysample.write_graph(data, path, link.NODES, **{"locality": True} | options)
 
 
+def _targets(graph: str, setting: Setting) -> dict[str, float]:
+    return setting.targets if graph == "communities" else {}
+
+
 def _ours(graph: str, setting: Setting) -> dict[str, Any]:
     path = graphs.FOLDER / "-".join([graph, *setting.options, "network.graph"])
     if not (path / "manifest.json").exists():
         build.apart(_write, graph, path, setting.options)
     count, width = np.load(graphs.folder_of(graph) / "x.npy", "r").shape
     size = count * width * (1 if "compress" in setting.options else 4)
-    rates = [rate for rate in RATES if rate in setting.targets or rate == "1gbit"]
+    rates = [rate for rate in RATES if rate in _targets(graph, setting) or rate == "1gbit"]
     return {"store": str(path), "cache_bytes": int(setting.cached * size), "rates": rates}
 
 
@@ -67,10 +72,11 @@ def rows(graph: str) -> list[dict[str, Any]]:
     """DistDGL runs with and without a sampler process for each trainer, and the faster counts."""
     parts = str(build.metis_partitions(graph)[0])
     peers = {f"DistDGL {n}": {"parts": parts, "samplers": n, "rates": list(RATES)} for n in (0, 1)}
-    found = submit(peers | {setting.name: _ours(graph, setting) for setting in SETTINGS})
+    settings = [SETTINGS[number] for number in _CHOSEN[graph]]
+    found = submit(peers | {setting.name: _ours(graph, setting) for setting in settings})
     peer = {r: min((found[name][r] for name in peers), key=lambda one: one["ms"]) for r in RATES}
     return [{"graph": graph, "name": "DistDGL with METIS", "figures": peer}] + [
-        {"graph": graph, "name": name, "figures": found[name], "peer": peer}
-        | {"targets": targets if graph == "communities" else {}}
-        for name, _, _, targets in SETTINGS
+        {"graph": graph, "name": setting.name, "figures": found[setting.name], "peer": peer}
+        | {"targets": _targets(graph, setting)}
+        for setting in settings
     ]

@@ -17,7 +17,7 @@ from benchmarks import inputs, link
 from benchmarks.timing import endless, run
 
 Figures = dict[str, dict[str, float]]  # by the links' rate
-_SHORT_EPOCHS = 300  # are timed as one, since a loader samples many of them ahead
+_SHORT_EPOCHS = 200  # are timed as one, since a loader samples many of them ahead
 
 
 @ray.remote(num_cpus=0, runtime_env={"env_vars": {"DGLBACKEND": "pytorch"}})

@@ -11,7 +11,7 @@ from raysample.kernels.jit import Array, inline, kernel
 from raysample.kernels.memory import AHEAD, LINE, address, prefetch, prefetch_far
 from raysample.kernels.random import fold
 
-_VERTICES_AHEAD = 4
+_VERTICES_AHEAD = 3
 
 
 class Adjacency(NamedTuple):
@@ -25,6 +25,11 @@ class Adjacency(NamedTuple):
 
 
 @inline
+def _first_entries(graph: Adjacency, vertex: int) -> tuple[int, int]:
+    return graph.starts[vertex], graph.starts[vertex] + min(graph.degrees[vertex], AHEAD)
+
+
+@inline
 def _look_ahead(graph: Adjacency, vertices: Array, i: int, labels: Array) -> None:
     """Start loading what the next vertices will need, each step from the last one's result."""
     if i + 3 * _VERTICES_AHEAD >= len(vertices):
@@ -34,10 +39,10 @@ def _look_ahead(graph: Adjacency, vertices: Array, i: int, labels: Array) -> Non
     size, vertex = graph.neighbors.itemsize, vertices[i + 2 * _VERTICES_AHEAD]
     for offset in range(0, min(graph.degrees[vertex], AHEAD) * size + LINE, LINE):
         prefetch(address(graph.neighbors) + size * graph.starts[vertex] + offset)
-    vertex = vertices[i + _VERTICES_AHEAD // 2]
-    for entry in range(
-        graph.starts[vertex], graph.starts[vertex] + min(graph.degrees[vertex], AHEAD)
-    ):
+    vertex = vertices[i + _VERTICES_AHEAD]
+    prefetch(address(graph.sizes) + 8 * vertex)
+    prefetch(address(labels) + labels.itemsize * vertex)
+    for entry in range(*_first_entries(graph, vertex)):
         prefetch_far(address(labels) + labels.itemsize * graph.neighbors[entry])
 
 
@@ -71,6 +76,10 @@ def propagate(
     moved = 0
     for i, vertex in enumerate(vertices):
         _look_ahead(graph, vertices, i, labels)
+        if i + 1 < len(vertices):
+            for entry in range(*_first_entries(graph, vertices[i + 1])):
+                prefetch(address(votes) + 8 * labels[graph.neighbors[entry]])
+                prefetch(address(loads) + 8 * labels[graph.neighbors[entry]])
         found = _vote(graph, vertex, labels, votes, seen, 0)
         old, size = labels[vertex], graph.sizes[vertex]
         best, best_votes = old, votes[old]
