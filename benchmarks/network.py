@@ -57,7 +57,7 @@ def submit(plan: dict[str, Any]) -> dict[str, Any]:
     environment = os.environ | {
         "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
         "PYTHONPATH": str(ROOT),
-        "OBJECT_STORE_BYTES": "800000000",
+        "OBJECT_STORE_BYTES": "2000000000",  # in a fuller one, Ray keeps collecting garbage
     }
     with tempfile.TemporaryDirectory() as folder:
         given, result = Path(folder, "plan.json"), Path(folder, "result.json")

@@ -23,6 +23,7 @@ Unfinished: TypeAlias = Callable[[], Any]  # the trainer's thread calls it, and 
 
 _GROUP_BYTES = 96 << 20
 _FETCH_BYTES = 1 << 30  # of the batches whose remote rows are requested together
+_FETCHES = 2  # at once, so that one keeps the link busy while the other needs the CPU
 _THREAD_NAME = "raysample"
 _END: Any = object()
 
@@ -99,7 +100,7 @@ class ThreadRunner:
             return [_Share(prepared, s.start, s.stop) for s in self._groups(num_rows(piece[0]))]
 
         def shares() -> Iterator[_Share]:
-            with closing(_ahead(prepare, pieces(), 1)) as prepared:
+            with closing(_ahead(prepare, pieces(), _FETCHES)) as prepared:
                 yield from chain.from_iterable(prepared)
 
         with closing(_ahead(self._assembled, shares(), self.threads)) as assembled:

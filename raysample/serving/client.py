@@ -19,7 +19,8 @@ from raysample.sampling.rows import Rows, Wanted
 from raysample.serving import calls, cluster, fleet
 from raysample.serving.actor import Home
 from raysample.serving.cache import Cache
-from raysample.serving.routes import Route, read_rows
+from raysample.serving.rounds import Rounds
+from raysample.serving.routes import Route
 from raysample.store.location import Location
 from raysample.store.manifest import Manifest, StoreError
 from raysample.store.partition import Partition, map_partition
@@ -50,6 +51,7 @@ class ServedPartitions:
             self._actors = fleet.start(store, manifest, kernel or "numba", replicas or 1, name)
         self._extra: list[Any] = [None] * self.parts
         self._rules: dict[str, Array] = {}
+        self._rounds = Rounds()
         self._forget()
         try:
             if not self._serves(manifest):
@@ -178,12 +180,12 @@ class ServedPartitions:
         return Route(wanted, table, places, positions, self.mapped, self.parts)
 
     def _follow(self, routes: Sequence[Route]) -> list[Rows]:
-        """With one call to each actor that has any of the rows."""
-        questions: dict[int, list[tuple[int, Wanted]]] = {}
+        questions: dict[int, dict[int, Wanted]] = {}
         for number, route in enumerate(routes):
             for part, question in route.questions().items():
-                questions.setdefault(part, []).append((number, question))
-        answers = self.ask(read_rows, {part: (asked,) for part, asked in questions.items()})
+                questions.setdefault(part, {})[number] = question
+        sizes = {number: route.row_size for number, route in enumerate(routes) if route.row_size}
+        answers = self._rounds.fetch(self.ask, questions, sizes)
         return [
             route.rows({part: found[number] for part, found in answers.items() if number in found})
             for number, route in enumerate(routes)

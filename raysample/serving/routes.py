@@ -1,15 +1,14 @@
 """Where each wanted row comes from: a mapped partition, the machine's cache, or an actor."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 
 import numpy as np
 
 from raysample.kernels import book, cache
 from raysample.kernels.jit import Array
-from raysample.sampling.partitions import LocalPartitions
 from raysample.sampling.rows import Rows, Shards, Wanted
 from raysample.serving.shelves import Held, Kind, Offer, Request
-from raysample.store.partition import Partition, pack_values
+from raysample.store.partition import Partition
 from raysample.store.schema import NodeType, Table, integers_up_to
 
 
@@ -43,19 +42,22 @@ class Route:
     def _assign(self, entries: Array, source: int, rows: Array) -> None:
         self._codes[entries] = book.ids_at(source, rows.astype(np.int64), self._parts + 1)
 
-    def _kind(self) -> Kind:
+    @property
+    def row_size(self) -> int:
+        """The bytes of the wanted attributes in a row, or 0 if they have no fixed size."""
         table, arrays = self._table, self._wanted.arrays
         columns = (c for name, c in table.columns.items() if table.column_array(name) in arrays)
-        return Kind(tuple(sorted(arrays)), sum(c.stored_size for c in columns), table.num_places)
+        return 0 if any(arrays.values()) else sum(column.stored_size for column in columns)
+
+    def _kind(self) -> Kind:
+        return Kind(tuple(sorted(self._wanted.arrays)), self.row_size, self._table.num_places)
 
     def cache_request(self) -> Request | None:
-        """Only nodes are read again and again. Python values have no fixed size."""
-        if not isinstance(self._table, NodeType) or any(self._wanted.arrays.values()):
-            return None
-        if not (len(self._remote) and (kind := self._kind()).row_size):
+        """Only nodes are read again and again."""
+        if not (isinstance(self._table, NodeType) and self.row_size and len(self._remote)):
             return None
         reads = np.bincount(self._positions)[self._remote].clip(max=cache.MOST_READS)
-        return Request(kind, self._places[self._remote], reads.astype(np.uint16))
+        return Request(self._kind(), self._places[self._remote], reads.astype(np.uint16))
 
     def take_from_cache(self, held: Held) -> None:
         self._held, self._missed = held, np.delete(self._remote, held.positions)
@@ -93,16 +95,3 @@ class Route:
             return None
         arrays = {name: shards.take(self._codes[entries]) for name, shards in rows.shards.items()}
         return Offer(self._kind(), self._places[entries], self._held.totals, arrays)
-
-
-def read_rows(
-    local: LocalPartitions, questions: Collection[tuple[int, Wanted]]
-) -> dict[int, dict[str, Array]]:
-    """An actor's answers to some routes' questions, by the routes' numbers."""
-    found: dict[int, dict[str, Array]] = {number: {} for number, _ in questions}
-    for number, one in questions:
-        for name, packed in one.arrays.items():
-            shards = local.shards(name, packed)
-            values = pack_values(shards.take_arrow(one.ids)) if packed else shards.take(one.ids)
-            found[number][name] = values
-    return found

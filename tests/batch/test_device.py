@@ -95,3 +95,14 @@ def test_features_that_are_on_a_gpu_already():
 @cuda
 def test_pinned_batches():
     assert next(iter(NeighborLoader(plain_graph(), [2], pin_memory=True))).x.is_pinned()
+
+
+@cuda
+@pytest.mark.parametrize("narrow", ["float16", "bfloat16", "int8"])
+@pytest.mark.parametrize("fits", [False, True])
+def test_compressed_rows_become_the_same_floats_on_a_gpu(narrow, fits, tmp_path, monkeypatch):
+    if not fits:
+        monkeypatch.setattr(Device, "room", lambda _: 0)
+    path = stored(typed_graph(), tmp_path, locality=True, compress={"x": narrow}, **STORED)
+    for make in KINDS:
+        assert same(make(open_graph(path), device="cuda"), make(open_graph(path)))

@@ -12,7 +12,7 @@ import torch
 import raysample
 from raysample import NeighborSampler, open_graph, serve_graph
 from raysample.pipeline import ray_data
-from raysample.serving import placement
+from raysample.serving import placement, rounds
 from raysample.store.location import Location
 from raysample.store.manifest import read_manifest
 from tests.graphs import RATES, plain_graph, same, stored, typed_graph
@@ -57,6 +57,14 @@ def test_actors_leave_no_trace(parts, local_reads, locality, tmp_path, small_blo
             assert same([nodes(graph, **options)(range(30))], [nodes(whole, **options)(range(30))])
     with pytest.raises(ValueError, match="closed"):
         graph.to_pyg()
+
+
+def test_rows_that_come_in_many_rounds_are_the_same(tmp_path, monkeypatch):
+    monkeypatch.setattr(rounds, "LEAST_BYTES", 300)
+    monkeypatch.setattr(rounds, "_SECONDS", 0)
+    path = stored(worded_graph(), tmp_path, 2, locality=True, **STORED)
+    with serve_graph(path, local_reads=False) as graph:
+        assert same([nodes(graph)(range(60))], [nodes(open_graph(path))(range(60))])
 
 
 def ours(threads):

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 import torch
 
-from raysample import NeighborLoader, layers, serve_graph, train
-from tests.graphs import frozen, plain_graph, stored
+from raysample import LinkNeighborLoader, NeighborLoader, layers, serve_graph, train
+from tests.graphs import community_graph, frozen, plain_graph, stored
 
 RANK = """
 import pytest, sys, torch, torch.distributed as dist, raysample
@@ -27,6 +27,15 @@ for size in (1, 33):
     own = raysample.train.prepare_loader(loader)
     dist.all_gather_object(both, [batch.input_id.tolist() for batch in own])
     assert len(both[0]) == len(both[1]) and sorted(sum(both[0] + both[1], [])) == list(range(size))
+ordered = raysample.NeighborLoader(raysample.open_graph(sys.argv[3]), [1], batch_size=8, shuffle=True)
+for near, communities in ((True, 1), (False, 2)):
+    share = raysample.train.prepare_loader(ordered, near=near)
+    seen = [(batch.input_id, batch.y[: batch.batch_size]) for batch in share]
+    ids, labels = (torch.cat(column).tolist() for column in zip(*seen))
+    dist.all_gather_object(both, ids)
+    assert sorted(both[0] + both[1]) == list(range(200)) and len(set(labels)) == communities
+with pytest.raises(ValueError, match="different .'locality order'"):
+    raysample.train.prepare_loader(ordered, near=rank == 0)
 seeded = raysample.NeighborLoader(edges(num_nodes=2), [1], seed=rank)
 (own := raysample.train.prepare_loader(seeded)).load_state_dict(own.state_dict())
 try:
@@ -38,9 +47,12 @@ except ValueError as error:
 
 def test_plain_torch_distributed_ranks_agree_on_a_seed(tmp_path):
     options = {"cwd": Path(__file__).parents[2], "env": os.environ | {"GLOO_SOCKET_IFNAME": "lo"}}
+    path = stored(community_graph(2, 100, 3000, inside=1), tmp_path, 2, locality=True)
     ranks = [
         subprocess.Popen(
-            [sys.executable, "-c", RANK, tmp_path / "meet", rank], stdout=subprocess.PIPE, **options
+            [sys.executable, "-c", RANK, tmp_path / "meet", rank, path],
+            stdout=subprocess.PIPE,
+            **options,
         )
         for rank in "01"
     ]
@@ -77,6 +89,21 @@ def test_two_trainers_on_two_cpus_beside_eight_partitions(local_ray, tmp_path):
         epochs, first, last = train.fit(work, loader, 2, datasets={"train": loader.to_dataset()})
     assert all(sorted(i for ids in epoch for i in ids) == list(range(200)) for epoch in epochs)
     assert sorted(epochs[0]) != sorted(epochs[1]) and last < first / 2
+
+
+def test_ray_trains_own_prepare_data_loader_gives_fresh_negatives(local_ray):
+    def work(loader):
+        import ray.train.torch
+
+        prepared, epochs = ray.train.torch.prepare_data_loader(loader), []
+        for epoch in (0, 1, 0):
+            prepared.sampler.set_epoch(epoch)
+            epochs.append([batch.n_id[batch.dst_neg_index].tolist() for batch in prepared])
+        return epochs
+
+    loader = LinkNeighborLoader(plain_graph(50, 60), [1], neg_sampling="triplet", batch_size=10)
+    first, second, again = train.fit(work, loader, 2)
+    assert len(first) == 3 and first != second and first == again
 
 
 def test_more_workers_than_the_cluster_can_hold_is_an_error(local_ray):
