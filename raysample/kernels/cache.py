@@ -27,7 +27,7 @@ def _spread(places: Array, size: int, salt: int) -> Array:
     """For each place a number below `size`. No two of the first `size` places get the same one."""
     numbers = np.empty(len(places), np.int64)
     for i, place in enumerate(places):
-        lap = np.int64(np.uint64(place) // np.uint64(size))
+        lap = int(np.int64(np.uint64(place) // np.uint64(size)))
         number = place - lap * size + (below(salt, lap, size) if lap else 0)
         numbers[i] = number - size if number >= size else number
     return numbers

@@ -18,8 +18,8 @@ from raysample.store.partition import pack_values
 type Questions = Mapping[int, Mapping[int, Wanted]]
 type Answers = dict[int, dict[int, dict[str, Array]]]
 
-LEAST_BYTES, _MOST_BYTES = 2 << 20, 1 << 30  # that an actor sends in one round
-_SECONDS = 0.4  # that a round should take
+LEAST_BYTES, _MOST_BYTES = 4 << 20, 1 << 30  # that an actor sends in one round
+_SECONDS = 1.0  # that a round should take: much longer than its messages need to go back and forth
 
 
 class Rounds:

@@ -27,7 +27,8 @@ for size in (1, 33):
     own = raysample.train.prepare_loader(loader)
     dist.all_gather_object(both, [batch.input_id.tolist() for batch in own])
     assert len(both[0]) == len(both[1]) and sorted(sum(both[0] + both[1], [])) == list(range(size))
-ordered = raysample.NeighborLoader(raysample.open_graph(sys.argv[3]), [1], batch_size=8, shuffle=True)
+graph = raysample.open_graph(sys.argv[3])
+ordered = raysample.NeighborLoader(graph, [1], batch_size=8, shuffle=True)
 for near, communities in ((True, 1), (False, 2)):
     share = raysample.train.prepare_loader(ordered, near=near)
     seen = [(batch.input_id, batch.y[: batch.batch_size]) for batch in share]
