@@ -89,7 +89,7 @@ def write_graph(
             for name, (table, values) in rows.items():
                 arrays[name] = rows_at(values[: table.count], book.owned(part, parts))
             arrays |= tensors if part == 0 else {}
-            file = draft.write(f"part-{part}", (arrays or {"empty": np.empty(0)}).items())
+            file = draft.write(f"part-{part}", arrays.items())
             written.append((file, tallies))
         return manifest_of(schema, written)
 

@@ -70,6 +70,9 @@ class Draft:
                 stream.write(padding)
                 digest.update(padding)
                 size += entry.size + len(padding)
+            if not entries:  # an empty file cannot be mapped
+                size = stream.write(bytes(LINE))
+                digest.update(bytes(LINE))
         if not self.is_scratch:
             _sync(self.store / path)
         return File(path, size, digest.hexdigest(), entries)

@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from torch_geometric.data import HeteroData
 from typer.testing import CliRunner
 
 from raysample import StoreError, open_graph, repartition_graph, write_graph
@@ -42,6 +43,12 @@ def test_a_released_store_gets_an_order(tmp_path, name):
     repartition_graph(path := shutil.copytree(released, tmp_path / "graph"), 3, locality=True)
     old, new = open_graph(released), open_graph(path)
     assert new.fingerprint == old.fingerprint and same([new.to_pyg()], [old.to_pyg()])
+
+
+def test_a_store_without_any_array(tmp_path):
+    path = stored(HeteroData({"user": {"num_nodes": 3}}), tmp_path, 1)
+    repartition_graph(path, 2)
+    assert open_graph(path).num_nodes == 3
 
 
 KILLED = """
