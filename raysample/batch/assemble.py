@@ -137,7 +137,11 @@ class DataAssembler:
         forms = {
             key: form for key, form in columns.items() if key in rows or key[1] not in _SAMPLED
         }
-        narrow = {key for key, found in rows.items() if is_narrow(found.values, forms[key])}
+        narrow = {
+            key
+            for key, found in rows.items()
+            if forms[key].narrow and is_narrow(found.values, forms[key])
+        }
         forms |= {key: as_stored(forms[key]) for key in narrow}
         forms |= {(SEEDS, name): column for name, column in self.layout.columns.items()}
         batches = split_fields(block | rows, forms)

@@ -4,18 +4,19 @@ The arithmetic is that of `store/narrow.py`, so a batch has the same bits on any
 """
 
 from functools import lru_cache
-from typing import Any
 
 import torch
 from torch import Tensor
 
+from raysample.kernels.jit import Array
 from raysample.kernels.widen import NAN_CODE
 from raysample.store import narrow
 from raysample.store.schema import Column, item_size
 
 
-def is_narrow(rows: Any, column: Column) -> bool:
-    return column.narrow is not None and rows.itemsize < item_size(column.dtype)
+def is_narrow(rows: Array, column: Column) -> bool:
+    """Whether a compressed column's rows are still as they are stored."""
+    return rows.itemsize < item_size(column.dtype)
 
 
 def as_stored(column: Column) -> Column:

@@ -22,7 +22,11 @@ def is_mask(values: Any, table: NodeType | EdgeType, schema: Schema, name: str) 
     numbers = as_numbers(values)
     sizes = [other.count for other in schema.node_types]
     has_a_masks_size = numbers.size >= table.count or numbers.size in sizes
-    if has_a_masks_size and min(numbers.size, table.count) > 2 and _are_zeros_and_ones(numbers):
+    may_be_mask = (
+        has_a_masks_size and min(numbers.size, table.count) > 2 and _are_zeros_and_ones(numbers)
+    )
+    # Of any other size than the table's, one value throughout is a node that is asked for often.
+    if may_be_mask and (numbers.size == table.count or numbers.min() < numbers.max()):
         raise ValueError(
             f"'{name}' holds {numbers.size} zeros and ones, which may be a mask or the ids 0 and "
             "1. For a mask, pass booleans: `mask.bool()`."
