@@ -15,6 +15,7 @@ from raysample.ingest.options import build_graph
 from raysample.ingest.rows import InputError
 from raysample.store.location import Location
 from raysample.store.manifest import StoreError
+from raysample.store.progress import Progress
 from tests.ingest.stored import Stored
 from tests.s3 import s3  # noqa: F401
 
@@ -47,7 +48,7 @@ def test_ray_tasks_write_the_same_store(inputs, build, local_ray):
 
 def test_only_large_builds_use_a_running_cluster(inputs, local_ray):
     def process(size):
-        tasks = runner.start(None, size, [Location.of(inputs["x"])], progress=False)
+        tasks = runner.start(None, size, [Location.of(inputs["x"])], Progress(False))
         return tasks.map("", lambda *_: os.getpid(), [0], None)
 
     assert process(runner.LARGE - 1) == [os.getpid()] != process(runner.LARGE)
