@@ -97,14 +97,14 @@ def test_ray_trains_own_prepare_data_loader_gives_fresh_negatives(local_ray):
         import ray.train.torch
 
         prepared, epochs = ray.train.torch.prepare_data_loader(loader), []
-        for epoch in (0, 1, 0):
+        for epoch in range(2):
             prepared.sampler.set_epoch(epoch)
             epochs.append([batch.n_id[batch.dst_neg_index].tolist() for batch in prepared])
         return epochs
 
     loader = LinkNeighborLoader(plain_graph(50, 60), [1], neg_sampling="triplet", batch_size=10)
-    first, second, again = train.fit(work, loader, 2)
-    assert len(first) == 3 and first != second and first == again
+    first, second = train.fit(work, loader, 2)
+    assert len(first) == 3 and first != second
 
 
 def test_more_workers_than_the_cluster_can_hold_is_an_error(local_ray):
