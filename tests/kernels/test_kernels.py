@@ -8,7 +8,7 @@ from scipy.stats import chisquare
 
 from raysample.kernels import book, buffers, random
 from raysample.kernels.ragged import Ragged
-from raysample.sampling import nodes
+from raysample.sampling import numbering
 from raysample.sampling.rows import Shards
 
 
@@ -35,7 +35,7 @@ def test_gather_copies_rows_of_any_width(width, rows):
 def test_numbering_by_table_and_by_hash_keeps_the_order_of_appearance(batches, spacing):
     ids = Ragged.of([np.array(own, np.int64) * spacing for own in batches])
     known = Ragged(np.empty(0, np.int64), np.zeros(len(batches) + 1, np.int64))
-    found = nodes.number(np.array([41 * spacing]), np.zeros((1, 2), np.int64), known, ids)
+    found = numbering.number(np.array([41 * spacing]), np.zeros((1, 2), np.int64), known, ids)
     for b, own in enumerate(batches):
         assert (found.row(b) // spacing).tolist() == list(dict.fromkeys(own))
         assert (found.row(b)[ids.row(b)] // spacing).tolist() == own
