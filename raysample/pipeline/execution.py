@@ -1,11 +1,13 @@
 """Tickets as a Ray Data dataset."""
 
+import inspect
 import threading
 import uuid
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import pyarrow as pa
 import ray
@@ -105,14 +107,17 @@ def concurrency(stage: Stage) -> int:
 
 def read(stage: Stage, shared: SharedStage, tasks: Sequence[Sequence[Array]]) -> Dataset:
     """The rows of each task's tickets, in order."""
-    here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
+    options: dict[str, Any] = {"runtime_env": _WORKERS_APART}
+    if stage.on_this_node:
+        options["label_selector"] = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
+    if "runtime_env" not in inspect.signature(ray.data.read_datasource).parameters:
+        options = {"ray_remote_args": options}  # Ray 2.58 would pass over them in silence
     rows = ray.data.read_datasource(
         _Samples(stage, shared, tasks),
         override_num_blocks=max(len(tasks), 1),
         num_cpus=0,  # trainers may hold every CPU
         compute=TaskPoolStrategy(concurrency(stage)),  # or Ray would start workers without end
-        label_selector=here if stage.on_this_node else None,
-        runtime_env=_WORKERS_APART,
+        **options,
     )
     rows.context.execution_options.preserve_order = True
     rows.context.target_max_block_size = 1 << 40  # no limit; with None, Ray cannot shuffle the rows
