@@ -70,7 +70,7 @@ def add_column(
             if order is not None:
                 stored = stored[order] if isinstance(stored, np.ndarray) else stored.take(order)
         sharing = [table] if schema.heterogeneous else [*schema.tables, schema.graph]
-        if name in (schema.weight_attr, *(schema.times.attrs if schema.times else ())):
+        if schema.is_sampled_by(name):
             raise ValueError(f"'name' is {name!r}, by which the store is sampled; rebuild it")
         for other in (t for t in sharing if name in t.columns | t.values | t.tensors):
             if name not in table.columns or other is not table:

@@ -3,7 +3,6 @@
 The vertices are the nodes of all types, one type after another.
 """
 
-from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -36,8 +35,7 @@ def of_store(source: Source, sizes: Array, scratch: Path) -> tuple[Adjacency, Ar
                 spill.add(src, {"neighbors": dst})
 
     starts, degrees, visits = np.empty_like(sizes), np.empty_like(sizes), []
-
-    def sorted_windows() -> Iterator[Array]:
+    with (path := scratch / "neighbors").open("wb") as file:
         done = 0
         for window in source.progress.track(range(windows), "Sorting edges"):
             vertices = np.arange(window, len(sizes), windows, dtype=dtype)
@@ -46,10 +44,6 @@ def of_store(source: Source, sizes: Array, scratch: Path) -> tuple[Adjacency, Ar
             starts[owned], degrees[owned] = colptr[:-1].astype(np.int64) + done, np.diff(colptr)
             visits.append(vertices[_leaves_first(degrees[owned])])
             done += len(neighbors)
-            yield neighbors
-
-    with (path := scratch / "neighbors").open("wb") as file:
-        for neighbors in sorted_windows():
             file.write(neighbors)
     graph = Adjacency(starts, degrees, _mapped(path, dtype), np.empty(0, np.int64), sizes)
     return graph, np.concatenate(visits)
@@ -88,10 +82,8 @@ def contracted(
     coarse = Adjacency(
         ptr[:-1], degrees, _mapped(paths[0], dtype), _mapped(paths[1], np.int64), sizes
     )
-    visits: Iterable[Array] = (
-        some.start + _leaves_first(degrees[some]) for some in stretches(ptr, WINDOW_ENTRIES)
-    )
-    return coarse, np.concatenate(list(visits)).astype(dtype)
+    visits = [some.start + _leaves_first(degrees[some]) for some in stretches(ptr, WINDOW_ENTRIES)]
+    return coarse, np.concatenate(visits).astype(dtype)
 
 
 def _leaves_first(degrees: Array) -> Array:

@@ -56,7 +56,7 @@ def _title(schema: Schema, table: NodeType | EdgeType, name: str) -> str:
 
 def _narrower(schema: Schema, table: NodeType | EdgeType, name: str, dtype: str) -> Column:
     column, named = table.columns[name], f"'compress' names {_title(schema, table, name)}"
-    if name in (schema.weight_attr, *(schema.times.attrs if schema.times else ())):
+    if schema.is_sampled_by(name):
         raise ValueError(f"{named}, by which the store is sampled, so it must stay exact")
     if column.dtype not in DIGITS:
         raise ValueError(f"{named}, which does not hold floats (it holds {column.dtype})")

@@ -98,10 +98,7 @@ class _Samples(Datasource):
 
 def concurrency(stage: Stage) -> int:
     """How many tasks of one dataset run at once."""
-    resources = ray.cluster_resources()
-    if stage.on_this_node:
-        here = ray.get_runtime_context().get_node_id()
-        resources = next(node["Resources"] for node in ray.nodes() if node["NodeID"] == here)
+    resources = cluster.node_resources() if stage.on_this_node else ray.cluster_resources()
     return min(max(int(resources.get("CPU", 1)), 2), _MOST_TASKS)
 
 

@@ -32,8 +32,7 @@ class Cache:
         if self._keeper is None:
             node, budget = ray.get_runtime_context().get_node_id(), self._budget
             if budget is None:
-                has = next(info["Resources"] for info in ray.nodes() if info["NodeID"] == node)
-                budget = int(has["object_store_memory"] * _DEFAULT_SHARE)
+                budget = int(cluster.node_resources()["object_store_memory"] * _DEFAULT_SHARE)
             self._keeper = _Keeper.options(
                 name=f"raysample-cache/{self._identity}/{node}",
                 get_if_exists=True,

@@ -48,6 +48,12 @@ def address() -> Address:
     return Address(ray.get_runtime_context().gcs_address, is_private())
 
 
+def node_resources() -> dict[str, float]:
+    """Those of the node that this process runs on."""
+    here = ray.get_runtime_context().get_node_id()
+    return next(node["Resources"] for node in ray.nodes() if node["NodeID"] == here)
+
+
 def require() -> None:
     """Any call to Ray would otherwise start a new one, with its defaults."""
     if not ray.is_initialized():

@@ -216,6 +216,10 @@ class Schema(Struct, frozen=True, kw_only=True, dict=True):
         is_node |= any(node_type.key == key for node_type in self.node_types)
         return self.node_type(key) if is_node else self.edge_type(key)
 
+    def is_sampled_by(self, name: str) -> bool:
+        """Whether the attribute of that name holds the times or the weights."""
+        return name in (self.weight_attr, *(self.times.attrs if self.times else ()))
+
     def with_tables(self, tables: Iterable[Any]) -> "Schema":
         """With these in place of the tables that have their ids."""
         new = {table.id: table for table in tables}
