@@ -23,7 +23,7 @@ Unfinished: TypeAlias = Callable[[], Any]  # the trainer's thread calls it, and 
 
 _GROUP_BYTES = 96 << 20
 _FETCH_BYTES = 1 << 30  # of the batches whose remote rows are requested together
-_FETCHES = 2  # at once, so that one keeps the link busy while the other needs the CPU
+_FETCHES = 3  # at once, so that one keeps the link busy while the others wait or need the CPU
 _THREAD_NAME = "raysample"
 _END: Any = object()
 

@@ -19,7 +19,10 @@ def call(
     patience: float = PATIENCE,
 ) -> dict[int, Any]:
     """The result of `submit(part, actor)` for each partition, from any one of its replicas."""
+    if not replicas:
+        return {}
     pending = {part: submit(part, actors[0]) for part, actors in replicas.items()}
+    ray.wait(list(pending.values()), num_returns=len(pending))  # which fetches them all at once
     return {
         part: _result(part, replicas[part], ref, submit, patience) for part, ref in pending.items()
     }
