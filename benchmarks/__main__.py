@@ -124,6 +124,27 @@ def network(graph: str, found: dict[str, list[Any]]) -> None:
     found["network"] += network.rows(graph)
 
 
+def probes(found: dict[str, list[Any]]) -> None:
+    from benchmarks import probes
+
+    for name, (_, unit, limit) in probes.PROBES.items():
+        found["limits"].append([f"Probe `{name}`, in {unit}", probes.run(name), limit, ""])
+
+
+def cold(found: dict[str, list[Any]]) -> None:
+    ours, peer = run(None, "cold", "ours"), run("pyg", "cold", "pyg")
+    work, by = "A small batch, features not in the page cache", "PyG over a memory map"
+    found["rows"].append(report.row(work, by, peer["ms"], ours["ms"], 3))
+    what = f"Read for each row that is not in the page cache, where PyG reads {peer['kb']:.0f} kB"
+    found["limits"].append([what, ours["kb"], 32, "kB"])
+
+
+def huge(found: dict[str, list[Any]]) -> None:
+    from benchmarks import huge
+
+    found["limits"] += huge.limits(1, "--no-locality") + huge.limits(0.2)
+
+
 def scale(found: dict[str, list[Any]]) -> None:
     from benchmarks import build
 
@@ -132,7 +153,7 @@ def scale(found: dict[str, list[Any]]) -> None:
 
 PARTS: dict[str, Any] = {case.graph: partial(loaders, case.graph) for case in cases.CASES}
 PARTS |= {part.__name__: part for part in (views, step, machines, start, build, scale, bess)}
-PARTS |= {part.__name__: part for part in (order, cuts, learning)}
+PARTS |= {part.__name__: part for part in (order, cuts, learning, probes, cold, huge)}
 PARTS |= {f"network-{name}": partial(network, name) for name in ("communities", "github", "large")}
 
 

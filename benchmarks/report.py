@@ -90,7 +90,11 @@ def tables(found: dict[str, list[Any]]) -> str:
         for own in found.get("rows", ())
     )
     limits = (
-        [what, f"{value:.3g} {unit}", f"{'meets' if value <= most else 'misses'} {most:g} {unit}"]
+        [
+            what,
+            f"{value:.3g} {unit}".strip(),
+            f"{'meets' if value <= most else 'misses'} {most:g} {unit}".strip(),
+        ]
         for what, value, most, unit in found.get("limits", ())
     )
     return (

@@ -1,12 +1,23 @@
 """Scoring a link predictor, beside the baseline that recommends what is popular."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import harness
 import torch
 from torch import Tensor
 
 _SCORES_AT_ONCE = 1 << 24
+
+
+class Scored(NamedTuple):
+    """What a model made of the test events."""
+
+    src: Tensor  # [events]
+    ends: Tensor  # [events, 1 + negatives]: the positive first
+    time: Tensor  # [events]
+    queries: Tensor  # [events, hidden]
+    scores: Tensor  # as `ends`
+    real: Tensor  # [events, negatives]: which are true negatives
 
 
 class History:
@@ -26,6 +37,19 @@ class History:
             for size, own in zip(sizes, ends)
         ]
         self.one_type = one_type
+
+    def judge(self, scored: Scored, catalogue: Tensor) -> dict[str, Any]:
+        """The figures of the model, whose rows for all destinations are `catalogue`, and those of
+        the baselines."""
+        src, ends, time, queries, scores, real = scored
+        ranks, known = (
+            self.ranks(queries, catalogue, src, ends[:, 0], time),
+            self.has_history(0, src, time),
+        )
+        is_new = ~self.has_history(1, ends, time[:, None])
+        found = figures("test", scores, real, ranks[:, 0], known)
+        found |= figures("popularity", self.popularity[ends], real, ranks[:, 1], known)
+        return found | {"no_history_auc": auc(is_new.float(), real), "test_links": len(known)}
 
     def has_history(self, end: int, nodes: Tensor, time: Tensor) -> Tensor:
         return self.first[end][nodes] < time

@@ -18,7 +18,7 @@ import raysample
 
 
 def work(config: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-    args, (src, _, dst), history = config["args"], config["edge_type"], config["history"]
+    args, (src, _, dst) = config["args"], config["edge_type"]
     torch.manual_seed(args.seed)
     model = temporal.TemporalSage(config["spec"]).to(harness.device())
 
@@ -50,22 +50,18 @@ def work(config: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     results = []
     for batch in raysample.train.prepare_loader(config["test"]):
         batch, queries, places, scores = predict(batch, args.test_negatives)
-        sources, ends = batch[src].n_id[batch[src].src_index].cpu(), batch[dst].n_id[places].cpu()
-        time, real = (
-            batch[src].seed_time.cpu(),
-            batch[dst].neg_mask.view(len(places), args.test_negatives),
+        results.append(
+            ranking.Scored(
+                src=batch[src].n_id[batch[src].src_index],
+                ends=batch[dst].n_id[places],
+                time=batch[src].seed_time,
+                queries=queries,
+                scores=scores,
+                real=batch[dst].neg_mask.view(len(places), args.test_negatives),
+            )
         )
-        ranks = history.ranks(queries.cpu(), catalogue, sources, ends[:, 0], time)
-        is_new = ~history.has_history(1, ends, time[:, None])
-        known = history.has_history(0, sources, time)
-        results.append((scores, history.popularity[ends], is_new.float(), real, ranks, known))
-    scores, popular, is_new, real, ranks, known = (
-        harness.gathered(torch.cat(own)) for own in zip(*results)
-    )
-    figures = ranking.figures("test", scores, real, ranks[:, 0], known)
-    figures |= ranking.figures("popularity", popular, real, ranks[:, 1], known)
-    figures |= {"no_history_auc": ranking.auc(is_new, real), "test_links": len(known)}
-    return figures | speed, model.saved(args.fanouts)
+    scored = [harness.gathered(torch.cat(field)) for field in zip(*results)]
+    return speed | {"scored": scored, "catalogue": catalogue}, model.saved(args.fanouts)
 
 
 def generated() -> Any:
@@ -116,11 +112,13 @@ def main() -> Any:
             "catalogue": raysample.NeighborLoader(
                 graph, args.fanouts, (dst.key, None), split, time_strict=True, **common
             ),
-            "history": ranking.History(
-                graph.edge_index(key), time, split, (src.count, dst.count), src == dst
-            ),
         }
-        return harness.run(work, graph, config | {"spec": spec, "edge_type": key}, args)
+        found = harness.run(work, graph, config | {"spec": spec, "edge_type": key}, args)
+        # Only this process holds all events, and only now.
+        history = ranking.History(
+            graph.edge_index(key), time, split, (src.count, dst.count), src == dst
+        )
+        return history.judge(ranking.Scored(*found.pop("scored")), found.pop("catalogue")) | found
 
 
 if __name__ == "__main__":

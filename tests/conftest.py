@@ -32,6 +32,19 @@ def local_ray():
     ray.shutdown()
 
 
+@pytest.fixture
+def as_if_large(monkeypatch):
+    """In this process, small stores get indexes, and are checked piece by piece."""
+    from raysample.sampling import indexing
+    from raysample.store import checksums, mapping, runs
+
+    monkeypatch.setattr(indexing, "LEAST_ROWS", 1)
+    monkeypatch.setattr(checksums, "LEAST_WITH_TABLE", 4096)
+    monkeypatch.setattr(mapping, "SMALL_STORE", 0)
+    monkeypatch.setattr(mapping, "SMALL_ARRAY", 0)
+    monkeypatch.setattr(runs, "RUN_EDGES", 256)
+
+
 @pytest.fixture(scope="session")
 def data_dir():
     """The folder of public data sets."""

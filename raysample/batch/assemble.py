@@ -21,6 +21,7 @@ from raysample.sampling.attributes import Fetched, id_field
 from raysample.sampling.block import SEEDS, Block
 from raysample.sampling.recipes import GraphRecipe
 from raysample.sampling.views import ViewRecipe
+from raysample.store.capacity import MEMORY, TooLargeError
 from raysample.store.schema import ARROW, Column, Table
 
 # One batch's fields, by table id.
@@ -116,6 +117,8 @@ class DataAssembler:
 
     def fetch(self, block: Block) -> tuple[Block, list[Fetched]]:
         """Pad the block, and bring within reach the attributes that it does not carry."""
+        if (size := self.size(block) // num_rows(block)) > MEMORY:
+            raise TooLargeError(size, "'batch_size', 'num_neighbors' or 'pad', or give 'attrs'")
         stored = {(t.id, name) for t in self.payload.attributes.tables for name in t.columns}
         carried = {key for key in block if key in stored and key[1] not in _SAMPLED}
         if self.padding:  # which reads anew what the rows carry, with zeros for the padding

@@ -37,9 +37,9 @@ class Padding:
     @classmethod
     def of(cls, pad: Any, recipe: GraphRecipe, batch_size: int | None) -> "Padding":
         """From a loader's `pad`."""
-        schema, options = recipe.partitions.schema, recipe.options
         if not isinstance(recipe, NodeRecipe | LinkRecipe):
             raise ValueError("'pad' needs fan-outs, which only node and link loaders have")
+        schema, options = recipe.partitions.schema, recipe.options
         if batch_size is None:
             raise ValueError("'pad' needs a 'batch_size', not a 'batch_sampler'")
         seeds, negatives, ends = _seed_slots(recipe, batch_size)

@@ -10,9 +10,9 @@ import numpy as np
 
 from raysample.bess import checks
 from raysample.kernels.jit import Array
-from raysample.sampling import splits
 from raysample.store.checks import checked_count, one_of
 from raysample.store.location import Location, PathLike
+from raysample.store.schema import EdgeType
 
 if TYPE_CHECKING:
     from raysample.graph.graph import Graph
@@ -172,23 +172,25 @@ class KGDataset:
                 "build it with --triples or --relation"
             )
         edge_type = graph.schema.edge_types[0]
-        ids, heads, tails = splits.list_edges(graph.partitions, edge_type, None)
-        relations = graph.rows(edge_type, "edge_type", ids).numpy()
-        checks.ids("edge_type", relations, checks.MOST_IDS, (None,))
-        triples = np.column_stack([heads, relations, tails])
+        ids, triples = _triples_of(graph, edge_type)
         rows = {
             part: np.flatnonzero(graph.rows(edge_type, mask, ids).numpy())
             for part, mask in _MASKS.items()
             if mask in columns
-        } or {"train": np.arange(len(ids))}
-        rows = {part: own for part, own in rows.items() if len(own) or part == "train"}
+        }
+        parts = {part: triples[own] for part, own in rows.items() if len(own) or part == "train"}
+        if not rows:
+            parts, rows = {"train": triples}, {"train": np.arange(len(triples))}
         names = list(columns["edge_type"].labels[0]) if columns["edge_type"].labels else None
         keyed = graph.schema.node_types[0].key_column is not None
         return cls(
             graph.num_nodes,
             len(names) if names else int(graph.rows(edge_type, "edge_type").max()) + 1,
-            {part: triples[own] for part, own in rows.items()},
-            {part: ids[own].astype(np.int64) for part, own in rows.items()},
+            parts,
+            {
+                part: rows[part] if ids is None else ids[rows[part]].astype(np.int64)
+                for part in parts
+            },
             graph.node_keys(np.arange(graph.num_nodes)) if keyed else None,
             names,
         )
@@ -258,6 +260,14 @@ class KGDataset:
             build_graph(store := Path(folder) / "graph", use_ray=False, **options)
             with open_graph(store) as graph:
                 return cls.from_graph(graph)
+
+
+def _triples_of(graph: "Graph", edge_type: EdgeType) -> tuple[Array | None, Array]:
+    """The ids of the edges, unless that is every id; and the edges as triples."""
+    ids, (heads, tails) = graph.shown_edges(edge_type, graph.schema.index_dtype)
+    relations = graph.rows(edge_type, "edge_type", ids).numpy()
+    checks.ids("edge_type", relations, checks.MOST_IDS, (None,))
+    return ids, np.stack([heads, relations, tails], 1, dtype=heads.dtype)
 
 
 def end_types(dataset: KGDataset, triples: Array) -> Array | None:

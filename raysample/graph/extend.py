@@ -1,7 +1,6 @@
 """Adding an attribute to a store."""
 
 from collections.abc import Collection, Mapping
-from functools import partial
 from numbers import Number
 from typing import Any
 
@@ -18,9 +17,11 @@ from raysample.graph.stores import open_graph
 from raysample.graph.write import as_stored, rows_at
 from raysample.kernels import book
 from raysample.kernels.jit import Array
+from raysample.sampling import masks
+from raysample.sampling.indexing import with_mask_index
 from raysample.store.location import Location, PathLike
-from raysample.store.manifest import read_array, read_manifest
-from raysample.store.partition import placed_ids
+from raysample.store.manifest import read_manifest
+from raysample.store.partition import visitor
 from raysample.store.schema import EdgeType, NodeType, Schema
 from raysample.store.writer import drafting
 
@@ -79,18 +80,19 @@ def add_column(
                 raise ValueError(
                     f"The attribute {name!r} exists. To replace it, pass overwrite=True."
                 )
-        array, files = table.column_array(name), []
+        array, files, visit = table.column_array(name), [], visitor(store, manifest)
+        outdated = array, masks.index_name(table, name)
         for part, old in enumerate(manifest.partitions):
             kept = (
-                replace(f, arrays={k: v for k, v in f.arrays.items() if k != array}) for f in old
+                replace(f, arrays={k: v for k, v in f.arrays.items() if k not in outdated})
+                for f in old
             )
-            ids: Array | slice = book.owned(part, parts)
-            if table.is_placed:
-                ids = placed_ids(table, partial(read_array, store, old))
+            ids = visit(part).ids(table) if table.is_placed else book.owned(part, parts)
             new = draft.write(f"part-{part}", [(array, rows_at(stored, ids))])
             files.append((*(file for file in kept if file.arrays), new))
         schema = schema.with_tables([replace(table, columns=table.columns | {name: column})])
-        draft.publish(replace(manifest, schema=schema, partitions=tuple(files)))
+        manifest = replace(manifest, schema=schema, partitions=tuple(files))
+        draft.publish(with_mask_index(draft, manifest, table.id, name))
 
 
 def _rows_of(by_key: Mapping[Any, Any]) -> Any:

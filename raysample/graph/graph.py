@@ -1,7 +1,7 @@
 """The public `Graph`."""
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Self, TypeAlias
 
 import numpy as np
@@ -16,10 +16,11 @@ from raysample.batch.tensors import as_numbers, as_tensor
 from raysample.graph import choices, contents
 from raysample.graph.reverses import Place, Reverses
 from raysample.graph.seed_times import seed_times
+from raysample.kernels.computed import STRETCH, Computed
 from raysample.kernels.hashes import digest
 from raysample.kernels.jit import Array
 from raysample.kernels.ragged import Ragged
-from raysample.sampling import splits
+from raysample.sampling import masks, restriction, splits
 from raysample.sampling.attributes import Attributes, id_field
 from raysample.sampling.augmentation import Augmentation
 from raysample.sampling.keys import find_keys
@@ -131,12 +132,12 @@ class Graph:
         chosen = {t.id: self.edge_choice(t, spec, "edges") for t, spec in specs}
         view = copy.copy(self)
         echoes = [echo for edge_type, _ in specs for echo in self._echoes(edge_type)]
-        view.partitions = splits.restrict(self.partitions, chosen, echoes)
+        view.partitions = restriction.restrict(self.partitions, chosen, echoes)
         view.split_types = self.split_types.union(chosen)
         view._splits = (*self._splits, digest(*chosen, *chosen.values()))
         return view
 
-    def _echoes(self, edge_type: EdgeType) -> list[splits.Echo]:
+    def _echoes(self, edge_type: EdgeType) -> list[restriction.Echo]:
         """Where else a view must hide the edges of this type that it leaves out."""
         reverses, echoes = self.reverses(), []
         for place in reverses.places(edge_type, reverses.direct(edge_type)):
@@ -145,7 +146,7 @@ class Graph:
             by_time = self.keeps_time(edge_type, place)
             by_relation = reverses.keeps_relation(edge_type, place)
             inverses = reverses.inverses(edge_type, place) if by_relation else ()
-            echoes.append(splits.Echo(edge_type, *place, by_time, by_relation, inverses))
+            echoes.append(restriction.Echo(edge_type, *place, by_time, by_relation, inverses))
         return echoes
 
     def keeps_time(self, edge_type: EdgeType, place: Place) -> bool:
@@ -155,21 +156,56 @@ class Graph:
         names = self.time_name(edge_type), self.time_name(place.edge_type)
         return self.reverses().keeps_time(edge_type, place, names)
 
-    def mask(self, table: NodeType | EdgeType, spec: Any, name: str) -> Array:
-        """A user's mask for the argument `name`: as given, or the attribute that it names."""
-        if not isinstance(spec, str):
-            return choices.checked_mask(table, spec, name)
-        if spec not in (known := self.payload().names(table)):
+    def _mask(self, table: NodeType | EdgeType, spec: Any, name: str) -> Iterator[Array]:
+        """A user's mask for the argument `name`, in stretches: as given, or the attribute that it
+        names."""
+        if isinstance(spec, str) and spec not in (known := self.payload().names(table)):
             raise ValueError(
                 f"'{name}' is {spec!r}, but the attributes of {table.key!r} are {known}"
             )
-        return choices.checked_mask(table, self.rows(table, spec), name)
+        if isinstance(spec, str) and spec in masks.names(table):
+            return Computed(
+                table.count, lambda ids: self.rows(table, spec, ids).numpy()
+            ).stretches()
+        values = self.rows(table, spec) if isinstance(spec, str) else spec
+        return iter([choices.checked_mask(table, values, name)])
+
+    def chosen_nodes(self, table: NodeType, spec: Any, name: str) -> Array:
+        """int64: the ids that a user's mask, or its name, chooses."""
+        if (
+            isinstance(spec, str)
+            and (ids := masks.indexed(self.partitions, table, spec)) is not None
+        ):
+            return ids.astype(np.int64)
+        found, start = [], 0
+        for stretch in self._mask(table, spec, name):
+            found.append(start + np.flatnonzero(stretch))
+            start += len(stretch)
+        return np.concatenate(found)
+
+    def chosen_edges(self, edge_type: EdgeType, spec: Any, name: str) -> list[Array]:
+        """The ids, sources and destinations of what `edge_choice` chooses."""
+        found = masks.indexed(self.partitions, edge_type, spec) if isinstance(spec, str) else None
+        if found is not None:
+            return list(found.T.copy())
+        return splits.list_edges(
+            self.partitions, edge_type, self.edge_choice(edge_type, spec, name)
+        )
+
+    def shown_edges(self, edge_type: EdgeType, dtype: Any) -> tuple[Array | None, Array]:
+        """The ids of all edges that it shows, unless that is every id; and their `edge_index`."""
+        if self.is_view:
+            ids, *ends = splits.list_edges(self.partitions, edge_type, None)
+            return ids, np.stack(ends, dtype=dtype)
+        splits.all_edges(self.partitions, edge_type, found := np.empty((2, edge_type.count), dtype))
+        return None, found
 
     def edge_choice(self, edge_type: EdgeType, spec: Any, name: str) -> splits.Choice:
         """A user's mask, its name, or a time range."""
         if choices.is_time_range(spec):
             return choices.time_range(self.schema, edge_type, spec, name, self.seed_times)
-        return np.packbits(self.mask(edge_type, spec, name), bitorder="little")
+        stretches = self._mask(edge_type, spec, name)
+        return np.concatenate([np.packbits(some, bitorder="little") for some in stretches])
 
     def seed_times(self, values: Any, name: str) -> Array:
         """A user's times, as int64 or float64."""
@@ -235,6 +271,11 @@ class Graph:
 
     def rows(self, table: NodeType | EdgeType, name: str, ids: Array | None = None) -> Any:
         """`column` for a known attribute and checked ids."""
+        stored = table.columns.get(name)
+        if ids is None and stored and stored.row_size <= 8 and table.count > STRETCH:
+            # The ids of all rows would take more memory than their values.
+            stretches = Computed.arange(table.count, np.int64).stretches()
+            return torch.cat([self.rows(table, name, some) for some in stretches], stored.axis)
         ids = np.arange(table.count) if ids is None else ids.astype(np.int64, copy=False)
         payload = self.payload().select(lambda t, own: (t.id, own) == (table.id, name))
         if payload.foreign:
@@ -260,8 +301,7 @@ class Graph:
             tensor([[5, 0, 1, 2, 3, 4],
                     [0, 1, 2, 3, 4, 5]])
         """
-        _, src, dst = splits.list_edges(self.partitions, self.schema.edge_type(edge_type), None)
-        return torch.from_numpy(np.stack([src, dst], dtype=np.int64))
+        return torch.from_numpy(self.shown_edges(self.schema.edge_type(edge_type), np.int64)[1])
 
     def node_keys(self, ids: Ids, node_type: str | None = None) -> list[str | int]:
         """Tell what nodes were called in the files from which the graph was built.
@@ -345,9 +385,9 @@ class Graph:
         for table in self.schema.tables:
             store, ids, names = contents.store_of(data, table), None, payload.names(table)
             if isinstance(table, EdgeType):
-                ids, src, dst = splits.list_edges(self.partitions, table, None)
-                store["edge_index"] = torch.from_numpy(np.stack([src, dst], dtype=np.int64))
-                if self.is_view:
+                ids, edge_index = self.shown_edges(table, np.int64)
+                store["edge_index"] = torch.from_numpy(edge_index)
+                if ids is not None:
                     store["e_id"] = torch.from_numpy(ids.astype(np.int64))
             elif not N_KEYS.intersection(names):
                 store["num_nodes"] = table.count

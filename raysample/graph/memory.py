@@ -26,7 +26,7 @@ class MemoryGraph(Graph):
         ((arrays, tallies),) = topology.partitions(1)
         schema = complete(topology.schema, tallies)
         schema = _with_relations(schema, contents.attributes(data, schema), arrays)
-        super().__init__(LocalPartitions([Partition(schema, 0, 1, arrays)]))
+        super().__init__(LocalPartitions([Partition(schema, 0, 1, {}).extended(arrays)]))
         self.source = source
         stores = {t.id: contents.store_of(data, t) for t in schema.edge_types}
         self._twice = frozenset(id_ for id_ in stores if contents.has_edges_twice(stores[id_]))

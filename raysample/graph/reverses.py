@@ -10,10 +10,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from raysample.kernels import augment
 from raysample.kernels.jit import Array
-from raysample.sampling import pairs
-from raysample.sampling.partitions import LocalPartitions, Partitions, ask_all
+from raysample.sampling import pairs, splits
+from raysample.sampling.partitions import Partitions
 from raysample.sampling.relations import Inverses
 from raysample.store.schema import EdgeType
 
@@ -21,8 +20,6 @@ EdgeKey = tuple[str, str, str]
 ReadRows = Callable[[EdgeType, str, Array], Array]  # an attribute of some edges, by its name
 
 NEARLY_ALL = 0.8
-_SAMPLE_SIZE = 1024  # which gives a share to within about 0.01
-_TRIPLES_SAMPLE_SIZE = 16_384  # with relations, each of which is judged on its own
 _FEWEST_TRIPLES = 8  # of a relation, for it to have an inverse
 _FEWEST = 16  # pairs, for a type that is not exactly undirected to count as such
 
@@ -63,7 +60,7 @@ class Reverses:
 
     def of_absent_type(self, key: EdgeKey, src: Array, dst: Array) -> list[EdgeType]:
         """`direct` for labels of a type that has no edges, in whose place the labels speak."""
-        sample = slice(None, None, max(len(src) // _SAMPLE_SIZE, 1))
+        sample = slice(None, None, max(len(src) // splits.SAMPLE_SIZE, 1))
 
         def is_reverse(other: EdgeType) -> bool:
             if _is_nearly_all(pairs.are_linked(self._whole(), other, dst[sample], src[sample])):
@@ -200,7 +197,7 @@ class Reverses:
     def _sample(self, edge_type: EdgeType) -> Array:
         """int64 [3, sample]: the ids, sources and destinations of some edges."""
         if (key := ("sample", edge_type.id)) not in self._memo:
-            self._memo[key] = np.concatenate(ask_all(self._viewed, _sample_edges, edge_type), 1)
+            self._memo[key] = splits.sample_edges(self._viewed, edge_type).T.copy()
         sample: Array = self._memo[key]
         return sample
 
@@ -214,13 +211,3 @@ def _are_named_alike(first: EdgeKey, second: EdgeKey) -> bool:
 
 def _is_nearly_all(found: Array) -> bool:
     return len(found) > 0 and bool(found.mean() >= NEARLY_ALL)
-
-
-def _sample_edges(local: LocalPartitions, edge_type: EdgeType) -> Array:
-    partition = local.only
-    colptr, edges = (partition.arrays[f"{edge_type.id}/{name}"] for name in ("colptr", "edges"))
-    size = _TRIPLES_SAMPLE_SIZE if edge_type.has_relations else _SAMPLE_SIZE
-    positions = augment.drawn_edges(edges, augment.threshold(size / (edge_type.count or 1)))
-    columns = np.searchsorted(colptr, positions.astype(colptr.dtype), "right") - 1
-    dst = partition.nodes(edge_type, columns)
-    return np.stack([edges[positions, 1], edges[positions, 0], dst], dtype=np.int64)

@@ -82,10 +82,11 @@ def _check_not_rounded(
 
 
 def _time_keys(local: LocalPartitions) -> Iterator[Array]:
-    arrays = local.only.arrays
+    partition = local.only
     for table in local.schema.tables:
         for name in ("time", "earliest"):
-            keys = arrays.get(f"{table.id}/{name}", np.empty(0, np.int64))
+            stored = partition.stored.get(f"{table.id}/{name}")
+            keys = stored.whole() if stored else np.empty(0, np.int64)
             yield from (keys[start : start + _AT_ONCE] for start in range(0, len(keys), _AT_ONCE))
 
 

@@ -51,7 +51,7 @@ def build(
     files = [s.files[0] for s in sources if s.files] + [npy.file for npy in matrices]
     with drafting(store, overwrite) as draft:
         scratch = store / draft.folder / "scratch"
-        scratch.filesystem.create_dir(scratch.path)
+        scratch.files.create_dir(scratch.path)
         probe = write_batches(scratch, pa.schema([]), [])
         tasks = runner.start(use_ray, size, [probe, *files], layout.progress)
         staging = Staging(tasks, scratch, skip_bad_rows)
@@ -87,7 +87,7 @@ class _Plan:
         written = staging.runner.map(
             "Writing partitions", Assembler.write, range(parts), assembler, memory // parts
         )
-        staging.scratch.filesystem.delete_dir(staging.scratch.path)
+        staging.scratch.files.delete_dir(staging.scratch.path)
         origins = tuple(
             Origin(id_, t.title, t.roles, t.all_remarks()) for id_, t in self.tables.items()
         )

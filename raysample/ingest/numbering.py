@@ -15,6 +15,7 @@ from raysample.ingest.values import NUMBER, is_string, plain_integers
 from raysample.kernels import book
 from raysample.kernels import keys as table
 from raysample.kernels.jit import Array
+from raysample.sampling.keys import codes
 from raysample.store.partition import pack_values
 from raysample.store.schema import ARROW, Column, Remark
 
@@ -59,21 +60,11 @@ class Numbering:
                 ids = np.where((ids >= self.first) & (ids <= last), ids - self.first, -1)
         else:
             ids = np.empty(len(keys), np.int64)
-            table.look_up(_codes(keys, self.salt), self.slots, ids)
+            table.look_up(codes(keys, self.salt), self.slots, ids)
             if is_string(keys):  # an unknown key may share its hash with a known one
                 same = pc.equal(self.keys.take(np.maximum(ids, 0)), keys)
                 ids[~np.asarray(same.fill_null(False))] = -1
         return np.where(np.asarray(keys.is_null()), -1, ids) if keys.null_count else ids
-
-
-def _codes(keys: pa.Array, salt: int) -> Array:
-    if not is_string(keys):
-        return np.array(keys.cast(pa.int64()).fill_null(0))
-    _, offsets, content = keys.buffers()
-    codes = np.empty(len(keys), np.int64)
-    starts = np.frombuffer(offsets, np.int64, len(keys) + 1, 8 * keys.offset)
-    table.hash_strings(starts, np.frombuffer(content or b"", np.uint8), salt, codes)
-    return codes
 
 
 def _reader(arrays: Iterable[pa.Array], is_text: bool) -> pa.RecordBatchReader:
@@ -129,7 +120,7 @@ def number(arrays: Iterable[pa.Array], is_text: bool) -> Numbering:
     slots = np.empty((1 << (len(keys) * 3 // 2).bit_length(), 2), np.int64)
     for salt in itertools.count():  # until no two strings have one hash
         slots.fill(-1)
-        if table.fill_slots(_codes(keys, salt), slots):
+        if table.fill_slots(codes(keys, salt), slots):
             break
     return Numbering(len(keys), 0, keys, slots, salt, remarks)
 

@@ -2,17 +2,20 @@
 
 import os
 import queue
+import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+from raysample.store import waiting
 from raysample.store.location import Location
 from raysample.store.progress import Progress
 
 Result = TypeVar("Result")
 LARGE = 1 << 28  # bytes of input from which a running cluster is worth its overhead
 TASK_MEMORY = 1 << 29  # for a task that holds a chunk
+STALL_SECONDS = 60.0  # for a task on Ray, besides what its size and the others' times suggest
+_ATTEMPTS = 3
 _PROCESS_MEMORY = 5 << 29  # for the tasks that one process runs at once
 
 
@@ -40,11 +43,8 @@ class Runner:
             def run(item: Any) -> Result:
                 return function(shared, item)
 
-        pool = ThreadPoolExecutor(slots)
-        try:
+        with waiting.threads("raysample_build", slots) as (pool,):
             return list(self.progress.track(pool.map(run, items), title, len(items)))
-        finally:
-            pool.shutdown(cancel_futures=True)
 
     def _on_ray(
         self, function: Callable[..., Result], shared: Any, memory: int
@@ -62,19 +62,50 @@ class Runner:
             free.put(node)
         task, reference = ray.remote(num_cpus=0)(_call), ray.put((function, shared))
 
+        durations = [0.0]
+
         def run(item: Any) -> Result:
             node = free.get()
             try:
-                strategy = NodeAffinitySchedulingStrategy(node, soft=True)
-                return ray.get(task.options(scheduling_strategy=strategy).remote(reference, item))
-            except ray.exceptions.RayTaskError as error:
-                if isinstance(error.cause, ValueError | OSError):
-                    raise error.cause from None
-                raise
+                for attempt in range(_ATTEMPTS):
+                    began, there = time.monotonic(), NodeAffinitySchedulingStrategy(node, soft=True)
+                    placed = task.options(scheduling_strategy="SPREAD" if attempt else there)
+                    seconds = (
+                        STALL_SECONDS + 10 * max(durations) + waiting.seconds_for(memory // 10)
+                    )
+                    if found := _result_within(
+                        placed.remote(reference, item), seconds * 2**attempt
+                    ):
+                        durations.append(time.monotonic() - began)
+                        return found[0]
+                raise TimeoutError(
+                    f"A task of the build has stalled {_ATTEMPTS} times, first on node {node}"
+                )
             finally:
                 free.put(node)
 
         return sum(counts.values()), run
+
+
+def _result_within(reference: Any, seconds: float) -> list[Any]:
+    """The task's result in a list. If it stalls, the list is empty; then, and if the build is
+    called off, the task is ended, so that it writes nothing more."""
+    import ray
+
+    from raysample.serving import calls
+
+    is_done = False
+    try:
+        is_done = calls.wait(reference, seconds)
+        return [ray.get(reference)] if is_done else []
+    except ray.exceptions.RayTaskError as error:
+        if isinstance(error.cause, ValueError | OSError):
+            raise error.cause from None
+        raise
+    finally:
+        if not is_done:
+            ray.cancel(reference, force=True)
+            ray.wait([reference], timeout=2)
 
 
 def _call[Result](work: tuple[Callable[..., Result], Any], item: Any) -> Result:

@@ -12,7 +12,7 @@ from raysample.bess.batch_sampler import ShardedBatchSampler
 from raysample.bess.steps import Shard
 from raysample.ipu.server import Server
 from raysample.ipu.sources import Source
-from raysample.serving import cluster
+from raysample.serving import calls, cluster
 
 if TYPE_CHECKING:
     from raysample.loaders.loader import Loader
@@ -87,7 +87,9 @@ class Feed:
         """
         began = time.monotonic()
         try:
-            while (outcome := ray.get(self._actor.outcome.remote())) is None:
+            while (
+                outcome := ray.get(self._actor.outcome.remote(), timeout=calls.PATIENCE)
+            ) is None:
                 if timeout is not None and time.monotonic() - began > timeout:
                     raise TimeoutError(f"No trainer finished with {self.path} in {timeout} s")
         except ray.exceptions.RayActorError as error:
@@ -111,8 +113,8 @@ class Feed:
             >>> feed.path.exists()
             False
         """
-        with suppress(ray.exceptions.RayActorError):
-            ray.get(self._actor.unlink.remote())
+        with suppress(ray.exceptions.RayActorError, ray.exceptions.GetTimeoutError):
+            ray.get(self._actor.unlink.remote(), timeout=3)
         ray.kill(self._actor)
 
     def __enter__(self) -> Feed:
@@ -159,7 +161,7 @@ def start_feed(
     actor = _FeedActor.options(  # type: ignore[attr-defined]
         resources={resource: _SHARE}, label_selector={"ray.io/node-id": node["NodeID"]}
     ).remote()
-    ray.get(actor.start.remote(checked, path))
+    ray.get(actor.start.remote(checked, path), timeout=calls.LEAST_WORK)
     return Feed(actor, path, node["NodeManagerHostname"])
 
 

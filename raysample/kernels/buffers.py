@@ -1,10 +1,13 @@
 """Reused memory for the kernels' outputs, since fresh pages cost as much as filling them.
 
 A buffer returns to the pool when the last array or tensor that refers to it is gone, so nothing
-that a user holds ever changes. The pool lives as long as some object holds the result of `keep()`.
+that a user holds ever changes. The pool lives as long as some object holds the result of `keep()`,
+and gives back the buffers of a size that has not been asked for in some seconds.
 """
 
 import math
+import threading
+import time
 import weakref
 from collections import defaultdict, deque
 from collections.abc import Callable
@@ -19,6 +22,8 @@ Allocate: TypeAlias = Callable[[tuple[int, ...], Any], Array]  # as `empty`
 
 _SMALL = 1 << 17  # the system's allocator reuses blocks below this size well
 _IDLE_PER_SIZE = 16
+_WORTH_SWEEPING = 1 << 26  # bytes in a pool
+SWEEP_SECONDS = 2.0
 
 
 class Pool:
@@ -29,6 +34,30 @@ class Pool:
             lambda: deque(maxlen=_IDLE_PER_SIZE)
         )
         self.tables: defaultdict[Any, deque[Any]] = defaultdict(deque)
+        self.asked_for: set[int] = set()  # sizes, since the last sweep
+        self._sweeper: threading.Thread | None = None
+
+    def size(self) -> int:
+        """Its bytes, with those that are lent out."""
+        idle = sum(capacity * len(some) for capacity, some in self.idle.copy().items())
+        return idle + sum(len(memory) for _, memory in _leases.copy().values())
+
+    def grow(self, capacity: int) -> memoryview:
+        is_swept = self._sweeper is not None and self._sweeper.is_alive()
+        if not is_swept and self.size() + capacity > _WORTH_SWEEPING:
+            self._sweeper = threading.Thread(None, _sweep, "pool", [weakref.ref(self)], daemon=True)
+            self._sweeper.start()
+        fresh = np.empty(capacity + LINE, np.uint8)
+        return fresh[-fresh.ctypes.data % LINE :][:capacity].data
+
+    def sweep(self) -> bool:
+        """Returns whether a later sweep may find more."""
+        asked_for, self.asked_for = self.asked_for, set()
+        for capacity in self.idle.copy().keys() - asked_for:
+            self.idle[capacity].clear()
+        if not asked_for:
+            self.tables.clear()
+        return bool(asked_for) or self.size() > _WORTH_SWEEPING
 
     def __reduce__(self) -> tuple[Any, ...]:
         return keep, ()
@@ -36,6 +65,14 @@ class Pool:
 
 _current = weakref.ref(Pool())
 _leases: dict[int, tuple[Any, memoryview]] = {}
+
+
+def _sweep(reference: "weakref.ref[Pool]") -> None:
+    is_needed = True
+    while is_needed:
+        time.sleep(SWEEP_SECONDS)
+        is_needed = (pool := reference()) is not None and pool.sweep()
+        del pool
 
 
 def keep() -> Pool:
@@ -54,11 +91,11 @@ def empty(shape: int | tuple[int, ...], dtype: Any) -> Array:
     if 8 * count < _SMALL or (size := count * np.dtype(dtype).itemsize) < _SMALL:
         return np.empty(shape, dtype)
     capacity = 1 << (size - 1).bit_length()  # pages past `size` cost nothing until written
+    (pool := keep()).asked_for.add(capacity)
     try:
-        memory = keep().idle[capacity].pop()
+        memory = pool.idle[capacity].pop()
     except IndexError:
-        fresh = np.empty(capacity + LINE, np.uint8)
-        memory = fresh[-fresh.ctypes.data % LINE :][:capacity].data
+        memory = pool.grow(capacity)
     # Every view of `lease` refers to it, since NumPy looks no further than to a memoryview.
     lease = np.frombuffer(memory[:size], dtype)
     watch = weakref.ref(lease, _give_back)

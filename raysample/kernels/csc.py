@@ -132,3 +132,13 @@ def column_sums(colptr: Array, weight: Array, out: Array) -> None:
         for i in range(colptr[column], colptr[column + 1]):
             total += weight[i]
             out[i] = total
+
+
+@kernel
+def columns_of(colptr: Array, start: int, columns: Array) -> None:
+    """The column of each edge from `start` on."""
+    column = np.searchsorted(colptr, start + 1) - 1
+    for i in range(len(columns)):
+        while colptr[column + 1] <= start + i:
+            column += 1
+        columns[i] = column

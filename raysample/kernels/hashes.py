@@ -3,6 +3,7 @@
 import numpy as np
 import xxhash
 
+from raysample.kernels.computed import Computed
 from raysample.kernels.jit import Array, kernel
 from raysample.kernels.random import fold
 
@@ -11,8 +12,13 @@ def digest(*values: object) -> str:
     """A short hash of arrays and plain values."""
     state = xxhash.xxh32()
     for value in values:
-        is_array = isinstance(value, np.ndarray)
-        state.update(np.ascontiguousarray(value).data if is_array else repr(value).encode())
+        if isinstance(value, np.ndarray):
+            state.update(np.ascontiguousarray(value).data)
+        elif isinstance(value, Computed):  # as the array that it stands for
+            for stretch in value.stretches():
+                state.update(np.ascontiguousarray(stretch).data)
+        else:
+            state.update(repr(value).encode())
     return state.hexdigest()
 
 

@@ -18,6 +18,7 @@ NUM_SOURCES, IS_TIMED, FIRST_RULE, END_OF_RULES = range(4)
 # How a type's edges are chosen: bits that add up.
 FILTERED, BY_WEIGHT, BY_EARLIEST = 1, 2, 4
 
+SIFTED_AT_ONCE = 1 << 18  # edges, unless one node has more
 _TILE = 256
 
 
@@ -87,8 +88,9 @@ def draw_edges(
         table, fanout, end = tables[t], fanouts[t], nodes_ptr[(t + 1) * rows]
         own_rules = rules[types[t, FIRST_RULE] : types[t, END_OF_RULES]]
         is_timed = len(latest) > 0 and types[t, IS_TIMED] != 0
-        for start in range(nodes_ptr[t * rows], end, _TILE):
-            stop = min(start + _TILE, end)
+        stop, size = nodes_ptr[t * rows], _TILE
+        while stop < end:
+            start, stop, size = stop, min(stop + size, end), _TILE
             spans, ends = tile[: stop - start], ptr[start : stop + 1]
             until, since = latest[start : stop * is_timed], after[start : stop * is_timed]
             if not find_spans(
@@ -97,6 +99,9 @@ def draw_edges(
                 return ~t
             added_ptr = ends[:0] if filters is None else filters.added_ptr[start : stop + 1]
             most, longest = most_picks(spans, added_ptr, fanout, replace)
+            if sieve is not None and most > SIFTED_AT_ONCE and stop - start > 1:
+                stop, size = start, (stop - start) // 2
+                continue
             if total + most > edges.shape[1]:
                 total += most
                 if sieve is not None:

@@ -5,10 +5,13 @@ import numpy as np
 from raysample.kernels.augment import drops_edge
 from raysample.kernels.columns import EDGES, HIDDEN, PART, START, STOP
 from raysample.kernels.jit import Array, inline, kernel
+from raysample.kernels.keys import slot_of
 from raysample.kernels.memory import LINE, load, prefetch
 
 _FILTER = 1 << 16
 _COLUMNS_AHEAD = 8
+_MANY_PAIRS = 16
+_NO_EDGE = 2**62
 
 
 @inline
@@ -49,9 +52,16 @@ def first_at_least(values: Array, limit: int) -> int:
     return low
 
 
+@inline
+def _shows(hidden: int, rules: Array, edge: int, record: int, like: Array) -> bool:
+    """Whether a view shows the edge whose (source, id) lie at the address `record`."""
+    source, edge_id = load(record, like), load(record + like.itemsize, like)
+    return not is_hidden(hidden, edge) and not drops_edge(rules, 0, source, edge_id)
+
+
 @kernel
 def are_linked(table: Array, spans: Array, rules: Array, sources: Array, linked: Array) -> None:
-    """Whether each span has a visible edge from `sources[i]`."""
+    """Set `linked[i]` where span `i` has a visible edge from `sources[i]`."""
     stride = 2 * sources.itemsize
     for i in range(len(spans)):
         if i + _COLUMNS_AHEAD < len(spans):
@@ -60,13 +70,51 @@ def are_linked(table: Array, spans: Array, rules: Array, sources: Array, linked:
             for line in range(first, first + min((stop - start) * stride, 4 * LINE), LINE):
                 prefetch(line)
         edges, hidden = table[spans[i, PART], EDGES], table[spans[i, PART], HIDDEN]
-        linked[i] = False
         for edge in range(spans[i, START], spans[i, STOP]):
-            if load(edges + edge * stride, sources) == sources[i] and not is_hidden(hidden, edge):
-                edge_id = load(edges + edge * stride + sources.itemsize, sources)
-                if not drops_edge(rules, 0, sources[i], edge_id):
-                    linked[i] = True
-                    break
+            record = edges + edge * stride
+            if load(record, sources) == sources[i] and _shows(hidden, rules, edge, record, sources):
+                linked[i] = True
+                break
+
+
+@kernel
+def settle_shared_columns(
+    table: Array,
+    spans: Array,
+    rules: Array,
+    sources: Array,
+    ptr: Array,
+    order: Array,
+    linked: Array,
+) -> None:
+    """`are_linked` for the columns that many pairs ask about, with one pass over each. Their spans
+    are emptied. Row `c` of (`order`, `ptr`) lists the pairs of one column."""
+    room, stride = np.empty((0, 2), np.int64), 2 * sources.itemsize
+    for column in range(len(ptr) - 1):
+        asked = order[ptr[column] : ptr[column + 1]]
+        if len(asked) < _MANY_PAIRS:
+            continue
+        size = 4
+        while size < 2 * len(asked):
+            size *= 2
+        if size > len(room):
+            room = np.empty((size, 2), np.int64)
+        slots = room[:size]  # each source, and the position of its first visible edge
+        slots[:] = -1
+        part, start, stop = spans[asked[0], PART], spans[asked[0], START], 0
+        for i in asked:
+            slot, stop = slot_of(sources[i], slots), max(stop, spans[i, STOP])
+            slots[slot, 0], slots[slot, 1] = sources[i], _NO_EDGE
+        for edge in range(start, stop):
+            record = table[part, EDGES] + edge * stride
+            slot = slot_of(load(record, sources), slots)
+            if slots[slot, 1] == _NO_EDGE and _shows(
+                table[part, HIDDEN], rules, edge, record, sources
+            ):
+                slots[slot, 1] = edge
+        for i in asked:
+            linked[i] = slots[slot_of(sources[i], slots), 1] < spans[i, STOP]
+            spans[i, STOP] = spans[i, START]
 
 
 @kernel
@@ -83,15 +131,6 @@ def edges_between(table: Array, spans: Array, sources: Array, found: Array) -> i
                     found[count, 1] = load(edges + edge * stride + sources.itemsize, sources)
                 count += 1
     return count
-
-
-@kernel
-def mark_listed(colptr: Array, keys: Array, listed_ptr: Array, listed: Array, marks: Array) -> None:
-    """Mark each edge whose key is among those listed, in order, for its column."""
-    for column in range(len(colptr) - 1):
-        own = listed[listed_ptr[column] : listed_ptr[column + 1]]
-        for edge in range(colptr[column], colptr[column + 1] if len(own) else 0):
-            marks[edge] |= own[min(first_at_least(own, keys[edge]), len(own) - 1)] == keys[edge]
 
 
 @kernel

@@ -1,8 +1,8 @@
 """A Bloom filter of the nodes reached, with which a partition drops most edges from elsewhere.
 
 It has a run of words for each node type and batch, small enough to stay in cache and to be sent to
-actors. It holds pairs of an id and a key, which tells a disjoint sample's trees apart. One or two
-in a hundred other pairs pass as well.
+actors. It holds pairs of an id and a key: 0 for the whole batch, and others for a disjoint sample's
+trees. One or two in a hundred other pairs pass as well.
 """
 
 from typing import NamedTuple
@@ -37,6 +37,17 @@ def fill(nodes: Array, nodes_ptr: Array, keys: Array, words: Array, words_ptr: A
         for i in range(nodes_ptr[row], nodes_ptr[row + 1]):
             word, bits = _place(own, nodes[i], keys[i])
             own[word] |= bits
+
+
+@kernel
+def passing(words: Array, edges: Array) -> Array:
+    """The positions of the (source, id) pairs whose source the batch may hold."""
+    positions = []
+    for i in range(len(edges)):
+        word, bits = _place(words, edges[i, 0], 0)
+        if words[word] & bits == bits:
+            positions.append(i)
+    return np.array(positions, np.int64)
 
 
 @inline

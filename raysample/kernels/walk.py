@@ -43,6 +43,16 @@ class Plain(NamedTuple):
     counts: Array
 
 
+def admit(source: Any, size: int) -> None:
+    """Let the source refuse a frontier of that size, before its memory is taken."""
+    source.admit(size)
+
+
+@compiled_form(admit)
+def _admit_plain(source: Plain, size: int) -> None:
+    """It serves only small batches."""
+
+
 def expand(
     source: Any,
     ends: Array,
@@ -102,6 +112,7 @@ def step(
 ) -> tuple[Step, Ragged]:
     """Expand the nodes of each row from position `first[row]` on."""
     ptr = frontier.frontier_ptr(ends, len(batch_keys), fanouts, known.ptr, first)
+    admit(source, ptr[-1])
     front, keys = buffers.empty(ptr[-1], known.values.dtype), buffers.empty(ptr[-1], np.int64)
     frontier.cut(ends, known.values, known.ptr, first, ptr, front)
     frontier.draw_keys(batch_keys, hop, ptr, keys)

@@ -22,8 +22,6 @@ from raysample.loaders.types import (
 )
 from raysample.sampling.custom import CustomRecipe, Recipe
 
-_USUAL_FANOUTS = [10, 10]  # to guess what a machine's cache should hold
-
 
 class RecipeLoader(Loader):
     """Each batch is what your recipe samples around some seed nodes, in PyG's form.
@@ -89,12 +87,12 @@ class RecipeLoader(Loader):
                 "'recipe' must be a frozen dataclass with a method `sample(hops)`, so that its "
                 f"fields tell what it samples (got {recipe!r:.200})"
             )
-        usual = NeighborSampler(data, _USUAL_FANOUTS, time_attr=time_attr, weight_attr=weight_attr)
+        usual = NeighborSampler(data, [1], time_attr=time_attr, weight_attr=weight_attr)
         graph, self.recipe = usual.graph, recipe
         seeds = inputs.split_type(graph.schema, input_nodes)
         checked = inputs.node_inputs(graph, *seeds, input_time, None, time_attr)
         options = usual.options(checked.times is not None)
-        self._custom = CustomRecipe(graph.partitions, options, checked, recipe)
+        self._custom = CustomRecipe(graph.partitions, options.weighted, checked, recipe)
         order = Order(batch_size, shuffle, sampler, batch_sampler, drop_last, generator)
         super().__init__(
             data, graph, len(checked), order,

@@ -1,5 +1,6 @@
 """Users' seed nodes, checked."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,11 +9,11 @@ from torch_geometric.data import TensorAttr
 from raysample.batch.tensors import as_numbers
 from raysample.graph import choices
 from raysample.graph.graph import Graph
+from raysample.kernels.computed import Computed
 from raysample.kernels.jit import Array
 from raysample.loaders.arguments import conflict
-from raysample.sampling.around_nodes import NodeInputs
+from raysample.sampling.around_nodes import NodeInputs, own_times
 from raysample.sampling.partitions import read_rows
-from raysample.store import times
 from raysample.store.checks import checked_ids
 from raysample.store.schema import NodeType, Schema
 
@@ -69,11 +70,11 @@ def node_inputs(
 ) -> NodeInputs:
     """`nodes` holds ids, a mask or its name; None is all."""
     if nodes is None:
-        nodes = np.arange(node_type.count)
+        nodes = Computed.arange(node_type.count, graph.schema.index_dtype)
     elif _has_a_time_for_each(nodes, time):
         pass  # so zeros and ones are ids: a mask would have a time for each one
     elif isinstance(nodes, str) or choices.is_mask(nodes, node_type, graph.schema, "input_nodes"):
-        nodes = np.flatnonzero(graph.mask(node_type, nodes, "input_nodes"))
+        nodes = graph.chosen_nodes(node_type, nodes, "input_nodes")
         input_id = nodes if input_id is None else input_id
     return seed_inputs(graph, node_type, nodes, time, input_id, time_attr)
 
@@ -89,15 +90,21 @@ def seed_inputs(
     graph: Graph, node_type: NodeType, nodes: Any, time: Any, input_id: Any, time_attr: Any
 ) -> NodeInputs:
     """`nodes` holds ids."""
-    schema = graph.schema
-    nodes, stamps, given = checked_nodes(nodes, node_type, schema, "input_nodes"), None, None
+    schema, are_all = graph.schema, isinstance(nodes, Computed)
+    nodes = nodes if are_all else checked_nodes(nodes, node_type, schema, "input_nodes")
+    stamps: Array | Computed | None = None
+    given: Array | Computed | None = None
     if schema.times is None or time_attr is False:
         if time is not None:
             raise conflict("input_time", True)
     elif time is not None:
-        stamps, given = checked_times(graph, time, len(nodes), "input_time")
+        is_one = are_all and len(nodes) > 1 and as_numbers(time).size == 1
+        stamps, given = checked_times(graph, time, 1 if is_one else len(nodes), "input_time")
+        if is_one:
+            stamps, given = (Computed.repeat(one, len(nodes)) for one in (stamps, given))
     elif node_type.timed:
-        stamps = times.from_keys(node_times(graph, node_type, nodes), schema.times.kind)
+        read = partial(own_times, graph.partitions, node_type, schema.times.kind)
+        stamps = Computed(len(nodes), read) if are_all else read(nodes)
     elif time_attr is not None:
         raise ValueError(
             f"Seed time needs to be specified: nodes of type {node_type.key!r} have no "

@@ -13,7 +13,6 @@ from raysample.graph.graph import Graph
 from raysample.kernels.jit import Array
 from raysample.loaders.arguments import conflict
 from raysample.loaders.inputs import checked_input_ids, checked_nodes, checked_times, node_times
-from raysample.sampling import splits
 from raysample.sampling.around_links import LinkInputs
 from raysample.sampling.negatives import Links, Positives
 from raysample.store import times
@@ -90,12 +89,11 @@ def link_inputs(
     schema = graph.schema
     key, edge_type = label_type(schema, named)
     ends, edge_ids, relations = schema.ends(key), None, None
-    if _is_choice(index):
+    if are_stored := _is_choice(index):
         if edge_type is None:
             raise ValueError(f"'edge_label_index' chooses edges of {key}, which the graph lacks")
         edge_ids, src, dst = _chosen_edges(graph, edge_type, index)
-        if input_id is None and (index is not None or graph.is_view):
-            input_id = edge_ids
+        input_id = edge_ids if input_id is None else input_id
         if edge_type.has_relations:
             relations = as_numbers(graph.rows(edge_type, edge_type.RELATIONS, edge_ids)).ravel()
     else:
@@ -109,7 +107,7 @@ def link_inputs(
         if time is not None:
             raise conflict("edge_label_time", True)
     else:
-        if edge_type and edge_ids is not None:
+        if edge_type and are_stored:
             own_stamps, given = _stored_times(graph, edge_type, edge_ids, src, dst)
         stamps = own_stamps
         if time is not None:
@@ -119,7 +117,7 @@ def link_inputs(
     differ = own_stamps is not None and stamps is not own_stamps
 
     if isinstance(label, str):
-        if edge_type is None or edge_ids is None or label not in graph.payload().names(edge_type):
+        if edge_type is None or not are_stored or label not in graph.payload().names(edge_type):
             raise ValueError(
                 f"'edge_label' is {label!r}, but a name must be that of an attribute of the "
                 "graph's own edges, among which 'edge_label_index' must choose"
@@ -136,7 +134,7 @@ def link_inputs(
         label_column=column,
         relations=relations,
     )
-    are_shown = edge_ids is not None and (index is None or not graph.is_view) and not differ
+    are_shown = are_stored and (index is None or not graph.is_view) and not differ
     if stamps is not None and ends[0].timed:  # an edge shows only once its source exists
         are_shown = False
     return Labels(
@@ -166,31 +164,34 @@ def _is_choice(index: Any) -> bool:
     return getattr(index, "ndim", None) == 1  # a mask, since pairs have two dimensions
 
 
-def _chosen_edges(graph: Graph, edge_type: EdgeType, index: Any) -> list[Array]:
-    """Their ids, sources and destinations. A split has each row of an undirected build once."""
+def _chosen_edges(
+    graph: Graph, edge_type: EdgeType, index: Any
+) -> tuple[Array | None, Array, Array]:
+    """Their ids, unless that is every id; their sources; and their destinations. A split has each
+    row of an undirected build once."""
     if index is None:
-        return splits.list_edges(graph.partitions, edge_type, None)
-    choice = graph.edge_choice(edge_type, index, "edge_label_index")
-    ids, src, dst = splits.list_edges(graph.partitions, edge_type, choice)
+        shown, (src, dst) = graph.shown_edges(edge_type, graph.schema.index_dtype)
+        return shown, src, dst
+    ids, src, dst = graph.chosen_edges(edge_type, index, "edge_label_index")
     is_row = ids < edge_type.count - edge_type.added_mirrors
     if is_row.all() or not is_row.any():
-        return [ids, src, dst]
+        return ids, src, dst
     rows = Positives.of(
         Links(src[is_row], dst[is_row], None), graph.schema.ends(edge_type.key)[1].count
     )
     keep = is_row | ~rows.have_happened(Links(dst, src, None))
-    return [ids[keep], src[keep], dst[keep]]
+    return ids[keep], src[keep], dst[keep]
 
 
 def _stored_times(
-    graph: Graph, edge_type: EdgeType, ids: Array, src: Array, dst: Array
+    graph: Graph, edge_type: EdgeType, ids: Array | None, src: Array, dst: Array
 ) -> tuple[Array, Array] | tuple[None, None]:
     """As `checked_times`: the edges' own times, or else the time at which both ends exist."""
     schema = graph.schema
     assert schema.times is not None
     if edge_type.own_time:
         name = graph.time_name(edge_type)
-        return checked_times(graph, graph.rows(edge_type, name, ids), len(ids), name)
+        return checked_times(graph, graph.rows(edge_type, name, ids), len(src), name)
     ends = zip(schema.ends(edge_type.key), (src, dst))
     if keys := [node_times(graph, end, nodes) for end, nodes in ends if end.timed]:
         stamps = times.from_keys(np.max(keys, axis=0), schema.times.kind)

@@ -6,22 +6,18 @@ from typing import Any
 import numpy as np
 from torch_geometric.sampler import NegativeSampling
 
-from raysample.batch.tensors import as_numbers
 from raysample.graph.graph import Graph
 from raysample.graph.reverses import Place
-from raysample.kernels.hashes import digest
 from raysample.loaders import arguments
 from raysample.loaders.labels import Labels
+from raysample.loaders.rankings import Rankings
 from raysample.sampling.around_links import LinkRecipe
 from raysample.sampling.bans import Hiding
-from raysample.sampling.candidates import Candidates
 from raysample.sampling.negatives import Links, Negatives, Positives
 from raysample.sampling.options import Options
-from raysample.store.checks import checked_weights
-from raysample.store.schema import EdgeType, EdgeTypeKey, NodeType, Schema
+from raysample.store.schema import EdgeType, EdgeTypeKey, Schema
 
 _MOST_NEGATIVES = 1 << 20  # for each positive
-_RANKINGS_KEPT = 8
 
 
 def negative_sampling(given: Any) -> Any:
@@ -33,23 +29,6 @@ def negative_sampling(given: Any) -> Any:
     if sampling is not None and not sampling.amount <= _MOST_NEGATIVES:
         raise ValueError(f"'amount' may be at most {_MOST_NEGATIVES} (got {sampling.amount})")
     return sampling
-
-
-class Rankings:
-    """The candidates for negatives. Ranking takes a pass over the edges, so the last few stay."""
-
-    def __init__(self) -> None:
-        self._kept: dict[tuple[str, bool, str], Candidates] = {}
-
-    def of(
-        self, graph: Graph, nodes: NodeType, temporal: bool, given: Any, name: str
-    ) -> Candidates:
-        weights = None if given is None else checked_weights(as_numbers(given), nodes.count, name)
-        if (key := (nodes.id, temporal, digest(weights))) not in self._kept:
-            if len(self._kept) >= _RANKINGS_KEPT:
-                self._kept.clear()
-            self._kept[key] = Candidates.rank(graph.partitions, nodes, temporal, weights)
-        return self._kept[key]
 
 
 def _direct_reverses(graph: Graph, labels: Labels, reverse: EdgeTypeKey | None) -> list[EdgeType]:
@@ -148,6 +127,7 @@ def link_recipe(
     *,
     exclude_supervision: bool,
     reverse: EdgeTypeKey | None,
+    described: str,
 ) -> LinkRecipe:
     temporal, labelled = labels.inputs.links.times is not None, labels.edge_type
     places = graph.reverses().places(labelled, _direct_reverses(graph, labels, reverse))
@@ -170,8 +150,6 @@ def link_recipe(
     if sampling is not None and sampling.is_triplet() and labels.inputs.labels is not None:
         raise ValueError("'edge_label' needs to be undefined for 'triplet'-based negative sampling")
     amount, triplet = (0, False) if sampling is None else (sampling.amount, sampling.is_triplet())
-    weights = (sampling.src_weight, sampling.dst_weight) if sampling else ()
-    described = digest(amount, triplet, *(w if w is None else as_numbers(w) for w in weights))
     return LinkRecipe(
         graph.partitions, options, labels.inputs, drawn, amount, triplet, hiding, described
     )

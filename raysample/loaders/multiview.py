@@ -27,7 +27,7 @@ from raysample.loaders.types import (
 from raysample.sampling import augmentation
 from raysample.sampling.options import Options
 from raysample.sampling.recipes import GraphRecipe
-from raysample.sampling.views import ViewRecipe, Views
+from raysample.sampling.views import TypedInputs, ViewRecipe, Views
 from raysample.store.checks import checked_count
 
 _MOST_VIEWS = 64
@@ -110,7 +110,9 @@ class MultiViewLoader(Loader):
         typed = input_nodes.items() if isinstance(input_nodes, Mapping) else [input_nodes]
         seeds = [inputs.split_type(base.schema, one) for one in typed]
         seeds = seeds or [(base.schema.node_types[0], [])]
-        self._inputs = tuple(inputs.node_inputs(base, *one, None, None, False) for one in seeds)
+        self._inputs = TypedInputs(
+            inputs.node_inputs(base, *one, None, None, False) for one in seeds
+        )
         order = Order(batch_size, shuffle, sampler, batch_sampler, drop_last, generator)
         super().__init__(
             graph, base, sum(map(len, self._inputs)), order,

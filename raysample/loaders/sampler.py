@@ -1,7 +1,7 @@
 """`NeighborSampler`: the sampling options, and single mini-batches in PyG's form."""
 
 from dataclasses import replace as changed
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -26,6 +26,7 @@ from raysample.kernels.ragged import Ragged
 from raysample.loaders import arguments, inputs, link_rules
 from raysample.loaders.labels import Labels, link_inputs, require_times
 from raysample.loaders.outputs import as_output, metadata_of
+from raysample.loaders.rankings import Rankings
 from raysample.loaders.types import Fanouts, GraphLike, Ids, TimeAttr, Times, Window
 from raysample.sampling import hops
 from raysample.sampling.around_links import LinkRecipe
@@ -121,7 +122,7 @@ class NeighborSampler(BaseSampler):
         self.time_window, self.time_strict = time_window, time_strict
         self.exclude_supervision, self.reverse_edge_type = exclude_supervision, reverse_edge_type
         self.seed, self._calls = arguments.checked_seed(seed), 0
-        self._rankings = link_rules.Rankings()
+        self._rankings = Rankings()
         self._last: tuple[Any, Options] | None = None
         self._checked(self.is_temporal and not self.graph.augmentation.has("add_edge"))
 
@@ -244,6 +245,7 @@ class NeighborSampler(BaseSampler):
         return link_rules.link_recipe(
             self.graph, options, labels, sampling, negatives,
             exclude_supervision=self.exclude_supervision, reverse=self.reverse_edge_type,
+            described=self._rankings.described(sampling),
         )  # fmt: skip
 
     def sample_from_nodes(self, index: NodeSamplerInput) -> SamplerOutput | HeteroSamplerOutput:
@@ -265,8 +267,11 @@ class NeighborSampler(BaseSampler):
         graph, schema = self.graph, self.graph.schema
         node_type = schema.node_type(index.input_type)
         given = inputs.seed_inputs(graph, node_type, index.node, index.time, None, self.time_attr)
-        options, nodes = self.options(given.times is not None, True), Ragged.of_row(given.nodes)
-        seeds = as_seeds(self._next_key(), node_type.id, nodes, given.times, options.disjoint)
+        options, nodes = self.options(given.times is not None, True), cast("Array", given.nodes)
+        stamps = cast("Array | None", given.times)
+        seeds = as_seeds(
+            self._next_key(), node_type.id, Ragged.of_row(nodes), stamps, options.disjoint
+        )
         input_id = torch.arange(len(given)) if index.input_id is None else index.input_id
         block = hops.sample(graph.partitions, options, seeds)
         return as_output(block, schema, (input_id, index.time))

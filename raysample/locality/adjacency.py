@@ -28,7 +28,7 @@ def of_store(source: Source, sizes: Array, scratch: Path) -> tuple[Adjacency, Ar
     for edge_type, ends in zip(schema.edge_types, schema.end_numbers):
         first_src, first_dst = firsts[ends].astype(dtype)
         for partition, edges, nodes, degrees in source.edges(edge_type, "Reading edges"):
-            src = partition.arrays[f"{edge_type.id}/edges"][edges, 0].astype(dtype) + first_src
+            src = partition.array(f"{edge_type.id}/edges")[edges, 0].astype(dtype) + first_src
             dst = np.repeat(nodes.astype(dtype) + first_dst, degrees)
             spill.add(dst, {"neighbors": src})
             if not edge_type.mirrors:  # or they bring the other direction

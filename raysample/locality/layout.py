@@ -16,6 +16,7 @@ from msgspec.structs import replace
 from raysample.locality import compression, order
 from raysample.locality.moving import Move
 from raysample.locality.source import Source
+from raysample.sampling.indexing import with_indexes
 from raysample.store.location import Location
 from raysample.store.manifest import Manifest
 from raysample.store.partition import fetch_partition
@@ -62,14 +63,12 @@ class Layout:
     def publish(self, draft: Draft, schema: Schema, write: Callable[[Draft], Manifest]) -> Manifest:
         """Publish the plain store that `write` writes, in this layout. `schema` is its outline."""
         if compression.planned(schema, self.compress) == schema and not self.is_ordered(schema):
-            return draft.publish(write(draft))
+            return draft.publish(with_indexes(draft, write(draft)))
         plain = Draft(draft.store, f"{draft.folder}/plain", is_scratch=True)
-        draft.store.filesystem.create_dir(folder := (draft.store / plain.folder).path)
+        draft.store.files.create_dir(folder := (draft.store / plain.folder).path)
         manifest = write(plain)
         parts = len(manifest.partitions)
-        return self.rewrite(
-            draft, manifest, parts, lambda: draft.store.filesystem.delete_dir(folder)
-        )
+        return self.rewrite(draft, manifest, parts, lambda: draft.store.files.delete_dir(folder))
 
     def rewrite(
         self, draft: Draft, old: Manifest, parts: int, when_read: Callable[[], None] = lambda: None
@@ -89,7 +88,7 @@ class Layout:
                 (draft.write(f"part-{part}", move.arrays(part)),)
                 for part in self.progress.track(range(parts), "Writing partitions")
             )
-        return draft.publish(Manifest(schema, files, cut=move.cut))
+        return draft.publish(with_indexes(draft, Manifest(schema, files, cut=move.cut)))
 
     def _move(self, source: Source, schema: Schema, parts: int, scratch: Path) -> Move:
         if not self.is_ordered(schema):

@@ -46,9 +46,11 @@ class Move:
             self._spill_rows(edge_type, self._directories.get(edge_type.id))
             if edge_type.id in self._directories:
                 rows[edge_type.id] = counts
-        arrays = next(self.source.partitions("Reading constants")).arrays
+        first = next(self.source.partitions("Reading constants"))
         for table in (*self.schema.tables, self.schema.graph):
-            self._tensors |= {n: arrays[n].copy() for n in map(table.tensor_array, table.tensors)}
+            self._tensors |= {
+                n: first.array(n).copy() for n in map(table.tensor_array, table.tensors)
+            }
         return self.schema.with_tables(
             replace(t, rows_by_partition=tuple(rows.get(t.id, ()))) for t in self.schema.tables
         )
@@ -88,7 +90,7 @@ class Move:
         self._spills.append(spill := self._new_spill(f"{edge_type.id}-edges"))
         names = [f"{edge_type.id}/{name}" for name in EDGE_ARRAYS]
         for partition, edges, nodes, degrees in self.source.edges(edge_type, "Moving edges"):
-            arrays = {n: partition.arrays[n][edges] for n in names if n in partition.arrays}
+            arrays = {n: partition.array(n)[edges] for n in names if n in partition.stored}
             pairs, owners = (
                 arrays[f"{edge_type.id}/edges"],
                 book.owners_of(targets.places[nodes], self.parts),

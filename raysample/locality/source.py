@@ -1,7 +1,8 @@
 """The store that is being written anew, read in stretches of bounded size."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
@@ -10,7 +11,7 @@ import numpy as np
 from raysample.kernels.jit import Array
 from raysample.store.location import Location
 from raysample.store.manifest import Manifest
-from raysample.store.partition import Partition, map_partition, unpack_values
+from raysample.store.partition import Partition, unpack_values, visitor
 from raysample.store.progress import Progress
 from raysample.store.schema import ARROW, Column, EdgeType, NodeType, Schema
 
@@ -28,17 +29,21 @@ class Source:
     def schema(self) -> Schema:
         return self.manifest.schema
 
+    @cached_property
+    def _visit(self) -> Callable[[int], Partition]:
+        return visitor(self.folder, self.manifest)
+
     def partitions(self, title: str) -> Iterator[Partition]:
         """One at a time, so that only its pages count as this process's memory."""
         for index in self.progress.track(range(len(self.manifest.partitions)), title):
-            yield map_partition(self.folder, self.manifest, index)
+            yield self._visit(index)
 
     def edges(
         self, edge_type: EdgeType, title: str
     ) -> Iterator[tuple[Partition, slice, Array, Array]]:
         """Stretches of whole columns: their partition and edges, their nodes and degrees."""
         for partition in self.partitions(title):
-            colptr = partition.arrays[f"{edge_type.id}/colptr"]
+            colptr = partition.array(f"{edge_type.id}/colptr")
             for columns in stretches(colptr, STRETCH_EDGES):
                 ptr = colptr[columns.start : columns.stop + 1]
                 nodes = partition.nodes(edge_type, np.arange(columns.start, columns.stop))
@@ -50,9 +55,9 @@ class Source:
         """Stretches of some of a table's arrays, with their ids. Python values come as Arrow."""
         step = max(STRETCH_BYTES // (8 + sum(column.row_size for column in arrays.values())), 1)
         for partition in self.partitions(title):
-            ids, held = partition.ids(table), partition.arrays
+            ids, held = partition.ids(table), partition.array
             whole = {
-                name: unpack_values(held[name]) if column.dtype == ARROW else held[name]
+                name: unpack_values(held(name)) if column.dtype == ARROW else held(name)
                 for name, column in arrays.items()
             }
             for start in range(0, max(len(ids), 1), step):

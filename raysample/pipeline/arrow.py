@@ -10,11 +10,14 @@ import pyarrow as pa
 
 from raysample.kernels import buffers
 from raysample.kernels.jit import Array
-from raysample.kernels.ragged import Ragged, slice_rows
+from raysample.kernels.ragged import Ragged, num_rows, slice_rows
 from raysample.pipeline.schedule import EPOCH, INDEX, Schedule
+from raysample.pipeline.threads import sample_what_fits
 from raysample.sampling.attributes import Attributes, id_field
 from raysample.sampling.block import Block, Field, GroupRecipe
 from raysample.store.schema import Schema
+
+_SAMPLING_BYTES = 256 << 20  # for one hop of a ticket
 
 
 def column_name(schema: Schema | None, key: Field) -> str:
@@ -36,7 +39,9 @@ class RowMaker:
     schema: Schema | None  # of the graph, if the recipe has one
 
     def __call__(self, steps: Array) -> pa.Table:
-        return self.table(steps, self.recipe.sample(self.schedule.group(steps), narrow=True))
+        """It may stop short, where the samples are far larger than was expected."""
+        block = sample_what_fits(self.recipe, self.schedule, steps, _SAMPLING_BYTES, narrow=True)
+        return self.table(steps[: num_rows(block)], block)
 
     def table(self, steps: Array, block: Block) -> pa.Table:
         columns = {"epoch": pa.array(steps[:, EPOCH]), "step": pa.array(steps[:, INDEX])}

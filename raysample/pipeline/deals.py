@@ -7,14 +7,12 @@ to resume. To resume with another number of ranks, what is left is dealt anew.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
 from raysample.kernels import random
-from raysample.kernels.hashes import digest
+from raysample.kernels.computed import Computed
 from raysample.kernels.jit import Array
 
 
@@ -25,19 +23,27 @@ class Deal(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class NearInputs:
-    sorted: Array  # the inputs' positions in the loader, by the locality order
-
-    @cached_property
-    def digest(self) -> str:
-        return digest(self.sorted)
+    sorted: Array | Computed  # the inputs' positions in the loader, by the locality order
+    digest: str
 
     def at(self, key: int, deals: Sequence[Deal], positions: Array) -> Array:
         """The inputs at some positions of an epoch, all under the last of its deals."""
-        left = self.sorted
-        for deal, following in pairwise(deals):
-            delivered = np.arange(deal.position, following.position)
-            left = np.delete(left, _dealt(key, deal, len(left), delivered))
-        return left[_dealt(key, deals[-1], len(left), positions)].astype(np.int64)
+        sizes = [len(self.sorted) - deal.position + deals[0].position for deal in deals]
+        found = _dealt(key, deals[-1], sizes[-1], positions)
+        for number in reversed(range(len(deals) - 1)):
+            deal, size = deals[number], sizes[number]
+            found = _dealt(key, deal, size, _unreached(deal, size, size - sizes[number + 1], found))
+        return self.sorted[found].astype(np.int64)
+
+
+def _unreached(deal: Deal, size: int, delivered: int, numbers: Array) -> Array:
+    """Of the positions that a deal did not come to, listed stretch by stretch, those with these
+    numbers."""
+    taken = stretch_bounds(delivered, deal.stretches)
+    left = stretch_bounds(size, deal.stretches) - taken
+    stretches = np.searchsorted(left, numbers, "right") - 1
+    turns = np.diff(taken)[stretches] + numbers - left[stretches]
+    return deal.position + turns * deal.stretches + stretches
 
 
 def stretch_bounds(size: int, stretches: int) -> Array:

@@ -17,10 +17,12 @@ from ray.data.block import BlockMetadata
 
 from raysample.kernels import buffers
 from raysample.kernels.jit import Array
-from raysample.serving import cluster
+from raysample.serving import calls, cluster
 
 _MOST_TASKS = 8  # at once; each also keeps every partition's actor busy
 _WARM_SECONDS = 120
+_MOST_BLOCK_BYTES = 1 << 29  # Ray would cut up larger ones, which takes time
+LEFT_OUT = pa.field("left_out", pa.int64())
 # Ray shares a worker only among tasks with the same environment. When Ray Data is left early it
 # kills its busy workers, and with them any object that the user's own tasks had made there.
 _WORKERS_APART = {"env_vars": {"RAYSAMPLE_WORKER": "1"}}
@@ -30,7 +32,7 @@ _WORKERS_APART = {"env_vars": {"RAYSAMPLE_WORKER": "1"}}
 class Stage:
     """What the tasks run, and what a block of its output is like."""
 
-    make_rows: Callable[[Array], pa.Table]
+    make_rows: Callable[[Array], pa.Table]  # for a ticket's steps, or only for the first ones
     schema: pa.Schema
     row_bytes: int
     on_this_node: bool  # rather than on any
@@ -57,14 +59,16 @@ class SharedStage:
     def rows(self, pass_name: str, ticket: Array) -> pa.Table:
         if self.counter is not None:
             ticket = ticket.copy()
-            ticket[:, 0] += ray.get(self.counter.number.remote(pass_name))
+            ticket[:, 0] += ray.get(self.counter.number.remote(pass_name), timeout=calls.PATIENCE)
         return ray.get(self.reference)(ticket)
 
 
 _warmth: list[threading.Timer] = []
 
 
-def _read(shared: SharedStage, pass_name: str, tickets: Sequence[Array]) -> Iterator[pa.Table]:
+def _read(
+    shared: SharedStage, pass_name: str, tickets: Sequence[Array], may_leave: bool
+) -> Iterator[pa.Table]:
     # Ray ends a worker after a second's rest unless it owns an object, and a new one takes
     # seconds to start. The timer holds such an object, and this process's buffers.
     held = [ray.put(None), buffers.keep()]
@@ -73,14 +77,24 @@ def _read(shared: SharedStage, pass_name: str, tickets: Sequence[Array]) -> Iter
     _warmth.append(timer := threading.Timer(_WARM_SECONDS, held.clear))
     timer.daemon = True
     timer.start()
-    return map(partial(shared.rows, pass_name), tickets)
+    for steps in tickets:
+        while len(steps):
+            table = shared.rows(pass_name, steps)
+            steps = steps[len(table) :]
+            if may_leave:
+                yield table.append_column(LEFT_OUT, pa.array([0] * (len(table) - 1) + [len(steps)]))
+                break
+            yield table
 
 
 class _Samples(Datasource):
-    def __init__(self, stage: Stage, shared: SharedStage, tasks: Sequence[Sequence[Array]]) -> None:
+    def __init__(
+        self, stage: Stage, shared: SharedStage, tasks: Sequence[Sequence[Array]], may_leave: bool
+    ) -> None:
         super().__init__()
-        self._schema, self._row_bytes = stage.schema, stage.row_bytes
-        self._shared, self._tasks = shared, tasks
+        self._schema = stage.schema.append(LEFT_OUT) if may_leave else stage.schema
+        self._row_bytes, self._shared = stage.row_bytes, shared
+        self._tasks, self._may_leave = tasks, may_leave
 
     def estimate_inmemory_data_size(self) -> None:
         return None  # with a size, Ray would cut large blocks up again
@@ -89,7 +103,8 @@ class _Samples(Datasource):
         # Ray asks several times for each pass, but runs the tasks of one answer only.
         pass_name, reads = uuid.uuid4().hex, []
         for tickets in self._tasks:
-            read, steps = partial(_read, self._shared, pass_name, tickets), sum(map(len, tickets))
+            read = partial(_read, self._shared, pass_name, tickets, self._may_leave)
+            steps = sum(map(len, tickets))
             read.__name__ = "sample"  # type: ignore[attr-defined]
             size = BlockMetadata(steps, steps * self._row_bytes, None, None)
             reads.append(ReadTask(read, size, self._schema))
@@ -102,22 +117,25 @@ def concurrency(stage: Stage) -> int:
     return min(max(int(resources.get("CPU", 1)), 2), _MOST_TASKS)
 
 
-def read(stage: Stage, shared: SharedStage, tasks: Sequence[Sequence[Array]]) -> Dataset:
-    """The rows of each task's tickets, in order."""
+def read(
+    stage: Stage, shared: SharedStage, tasks: Sequence[Sequence[Array]], may_leave: bool = False
+) -> Dataset:
+    """The rows of each task's tickets, in order. If they `may_leave` out the steps that have no
+    room, a last column tells how many are missing after each row."""
     options: dict[str, Any] = {"runtime_env": _WORKERS_APART}
     if stage.on_this_node:
         options["label_selector"] = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
     if "runtime_env" not in inspect.signature(ray.data.read_datasource).parameters:
         options = {"ray_remote_args": options}  # Ray 2.58 would pass over them in silence
     rows = ray.data.read_datasource(
-        _Samples(stage, shared, tasks),
+        _Samples(stage, shared, tasks, may_leave),
         override_num_blocks=max(len(tasks), 1),
         num_cpus=0,  # trainers may hold every CPU
         compute=TaskPoolStrategy(concurrency(stage)),  # or Ray would start workers without end
         **options,
     )
     rows.context.execution_options.preserve_order = True
-    rows.context.target_max_block_size = 1 << 40  # no limit; with None, Ray cannot shuffle the rows
+    rows.context.target_max_block_size = _MOST_BLOCK_BYTES
     rows.context.memory_usage_poll_interval_s = None
     rows.context.execution_no_progress_timeout_s = -1  # a trainer may pause for any time
     return rows

@@ -5,6 +5,7 @@ It imports Ray only once it runs.
 
 import contextlib
 import sys
+import threading
 import weakref
 from collections.abc import Callable, Generator, Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
 
 # A short epoch's start-up is worth the memory for making its first batches during the last one.
 _SHORT_EPOCH_BYTES = 256 << 20
+REST_SECONDS = 5.0  # that a pipeline waits for the next epoch, before it gives its memory back
 
 
 @dataclass(frozen=True)
@@ -81,6 +83,10 @@ class RayDataRunner:
             return
         pipeline, self._idle = self._idle, None
         if pipeline is None or not pipeline.goes_on_with(recipe, schedule, steps):
+            pipeline = None  # which closes it
+            yield from self.threads.run(recipe, schedule, assembler, steps[:1])
+            if not len(steps := steps[1:]):  # one batch, or a look, needs no pipeline
+                return
             pipeline = self._start(recipe, schedule, assembler, steps)
         with contextlib.ExitStack() as unfinished:
             unfinished.callback(pipeline.close)
@@ -88,6 +94,7 @@ class RayDataRunner:
             if not schedule.orders:  # a user's sampler is read only when its epoch begins
                 unfinished.pop_all()
                 self._idle = pipeline
+                pipeline.rest()
 
     def _start(
         self, recipe: GroupRecipe, schedule: Schedule, assembler: Assembler, steps: Array
@@ -164,10 +171,25 @@ class _Pipeline:
         self._closing.callback(stop)
         self.close = weakref.finalize(self, self._closing.close)
         self._endless: Iterator[Unfinished] | None = None
+        self._resting: list[threading.Timer] = []
+
+    def rest(self) -> None:
+        """It closes unless a pass claims it soon."""
+        self._resting = [timer := threading.Timer(REST_SECONDS, _end_rest, [weakref.ref(self)])]
+        timer.daemon = True
+        timer.start()
+
+    def claim(self) -> bool:
+        """Of a pass and the timer, only one succeeds."""
+        try:
+            self._resting.pop().cancel()
+        except IndexError:
+            return False
+        return True
 
     def goes_on_with(self, recipe: GroupRecipe, schedule: Schedule, steps: Array) -> bool:
         is_same = self._made_for == (recipe, replace(schedule, orders={}, resumed={}))
-        return is_same and np.array_equal(steps, schedule.steps(self._epoch))
+        return self.claim() and is_same and np.array_equal(steps, schedule.steps(self._epoch))
 
     def take(self, steps: int) -> Iterator[Unfinished]:
         """One epoch. From the second short one on, the threads also work across its end: a loader
@@ -179,3 +201,13 @@ class _Pipeline:
             endless = contextlib.closing(self._assemble(sys.maxsize))
             self._endless = self._closing.enter_context(endless)
         return islice(self._endless, steps)
+
+    def release(self) -> None:
+        """Close, and let go of the blocks that were made ahead."""
+        self.close()
+        del self._assemble, self._endless
+
+
+def _end_rest(reference: "weakref.ref[_Pipeline]") -> None:
+    if (pipeline := reference()) is not None and pipeline.claim():
+        pipeline.release()

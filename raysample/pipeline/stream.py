@@ -5,13 +5,17 @@ is left early. So a stream runs short ones, each to its end, and waits between t
 """
 
 import logging
+import math
 import threading
+import time
 import weakref
-from collections.abc import Generator, Iterable, Iterator
-from contextlib import closing
-from itertools import islice
-from queue import SimpleQueue
+from collections.abc import Generator, Iterator
+from contextlib import closing, suppress
+from itertools import islice, pairwise
+from queue import Empty, SimpleQueue
+from typing import TypeVar
 
+import numpy as np
 import pyarrow as pa
 import ray
 from ray.data import DataIterator, Dataset
@@ -19,14 +23,22 @@ from ray.exceptions import RayTaskError
 
 from raysample.kernels.jit import Array
 from raysample.pipeline import execution
+from raysample.pipeline.tickets import BLOCK_STEPS
 from raysample.serving import cluster
+from raysample.store import waiting
+from raysample.store.capacity import TooLargeError
 from raysample.store.manifest import StoreError
 
-_NAME = "raysample_stream"  # of its thread and its datasets
+_NAME = "raysample_stream"  # of its threads and its datasets
 # An execution costs some 40 ms of CPU, so it makes at least this many blocks. The next one starts
 # when fewer than this are waiting.
 _BLOCKS = 6
 _PIECES = 16  # into which a ticket is cut when this process samples it
+# An execution that yields nothing for so many seconds, and for so many times what this process
+# would need for a task's steps, is given up.
+STALL_SECONDS, _STALL_FACTOR = 20.0, 4
+_STOP_SECONDS = 30.0
+Item = TypeVar("Item")
 
 
 class Stream:
@@ -38,7 +50,7 @@ class Stream:
         self._ready: SimpleQueue[pa.Table | Exception] = SimpleQueue()
         self._wake: SimpleQueue[None] = SimpleQueue()
         self._left: pa.Table | None = None
-        self._is_closed = False
+        self._closed = threading.Event()
         self._thread = threading.Thread(None, self._fill, _NAME, (stage, tickets), daemon=True)
         self._thread.start()
         cluster.stop_before_shutdown(self)
@@ -54,18 +66,18 @@ class Stream:
 
     def close(self) -> None:
         """Start nothing more. An execution under way runs on to its end, in the background."""
-        self._is_closed = True
+        self._closed.set()
         _abandoned.add(self._thread)
         self._wake.put(None)
         self._ready.put(RuntimeError("The pipeline was closed in mid-epoch"))
 
     def stop(self) -> None:
-        """Close, and wait until the stream no longer uses Ray."""
+        """Close, and wait until the stream no longer uses Ray, unless the program is ending."""
         self.close()
-        self._thread.join()
+        self._thread.join(_STOP_SECONDS if threading.main_thread().is_alive() else 0.5)
 
     def _next_block(self) -> pa.Table:
-        block = self._ready.get()
+        block = _next_of(self._ready, math.inf)
         self._wake.put(None)
         if isinstance(block, Exception):
             self._ready.put(block)  # for any later call
@@ -73,43 +85,124 @@ class Stream:
         return block
 
     def _fill(self, stage: execution.Stage, tickets: Iterator[Array]) -> None:
+        waiting.follow(self._closed)
+        maker = _Maker(stage, tickets)
         try:
-            for stretch in _stretches(stage, tickets):
-                for table in stretch:  # Ray joins a task's blocks, and keeps each as a chunk
-                    for chunk in table.to_batches():
-                        self._ready.put(pa.table(chunk))
-                while not self._is_closed and self._ready.qsize() >= _BLOCKS:
+            for table in maker.tables():
+                self._ready.put(table)
+                while not self._closed.is_set() and self._ready.qsize() >= _BLOCKS:
                     self._wake.get()
-                if self._is_closed:
-                    return
+                waiting.stop_if_called_off()
             raise RuntimeError("The pipeline ran out of tickets in mid-epoch")
         except Exception as error:
             cause = error.cause if isinstance(error, RayTaskError) else None
-            self._ready.put(cause if isinstance(cause, StoreError) else error)
+            is_users = isinstance(cause, StoreError | TooLargeError | TimeoutError)
+            self._ready.put(cause if is_users else error)
+        maker.wait(_STOP_SECONDS)
 
 
 _abandoned: weakref.WeakSet[threading.Thread] = weakref.WeakSet()  # those of closed streams
 
 
-def _stretches(stage: execution.Stage, tickets: Iterator[Array]) -> Iterator[Iterable[pa.Table]]:
-    """The tickets' blocks, in stretches that run to their end once they have begun.
+def _next_of(queue: SimpleQueue[Item], seconds: float) -> Item:
+    """Raises `Empty` if nothing comes for so long."""
+    deadline = time.monotonic() + seconds
+    while time.monotonic() < deadline:
+        with suppress(Empty):
+            return queue.get(timeout=waiting.POLL_SECONDS)
+        waiting.stop_if_called_off()
+    raise Empty
+
+
+class _Maker:
+    """Turns tickets into blocks: through executions, or else in this process.
 
     This process samples the first few steps, which is quicker than to start an execution. It goes
-    on while a closed stream still keeps the workers busy, since Ray would start cold ones.
+    on while a closed stream still keeps the workers busy, since Ray would start cold ones. And it
+    samples what an execution leaves out, or owes when it stalls.
     """
-    tasks, shared, is_first = execution.concurrency(stage), None, True
-    for ticket in tickets:
-        piece = -(-len(ticket) // _PIECES)
-        while len(ticket) and (is_first or any(map(threading.Thread.is_alive, _abandoned.copy()))):
-            yield [stage.make_rows(ticket[:piece])]
-            ticket, is_first = ticket[piece:], False
-        if len(ticket):
-            # The first execution is the likeliest to be left, so it has one block for each task.
-            group = [ticket, *islice(tickets, (max(2 * tasks, _BLOCKS) if shared else tasks) - 1)]
-            shared = shared or execution.SharedStage(ray.put(stage.make_rows))
-            size = -(-len(group) // tasks)
-            dealt = [group[start : start + size] for start in range(0, len(group), size)]
-            yield _blocks(_quiet(execution.read(stage, shared, dealt)))
+
+    def __init__(self, stage: execution.Stage, tickets: Iterator[Array]) -> None:
+        self._stage, self._tickets = stage, self._cut_to_fit(tickets)
+        self._fitting_steps = math.inf  # in a ticket
+        self._seconds_a_step: float | None = None  # in this process
+        self._shared: execution.SharedStage | None = None
+        self._execution: threading.Thread | None = None
+
+    def tables(self) -> Iterator[pa.Table]:
+        tasks = execution.concurrency(self._stage)
+        for steps in self._tickets:
+            piece = -(-len(steps) // _PIECES)
+            while len(steps) and (self._seconds_a_step is None or _are_workers_taken()):
+                yield from self._made_here(steps[:piece])
+                steps = steps[piece:]
+            if len(steps):
+                # The first execution is the likeliest to be left, so it has one block a task.
+                count = max(2 * tasks, _BLOCKS) if self._shared else tasks
+                yield from self._executed([steps, *islice(self._tickets, count - 1)], tasks)
+
+    def wait(self, seconds: float) -> None:
+        """For the last execution to end."""
+        if self._execution is not None:
+            self._execution.join(seconds)
+
+    def _cut_to_fit(self, tickets: Iterator[Array]) -> Iterator[Array]:
+        for steps in tickets:
+            while len(steps):
+                count = int(min(self._fitting_steps, len(steps)))
+                self._fitting_steps *= 1.02
+                yield steps[:count]
+                steps = steps[count:]
+
+    def _made_here(self, steps: Array) -> Iterator[pa.Table]:
+        while len(steps):
+            began = time.monotonic()
+            table = self._stage.make_rows(steps[: int(min(self._fitting_steps, BLOCK_STEPS))])
+            self._seconds_a_step, steps = (
+                (time.monotonic() - began) / len(table),
+                steps[len(table) :],
+            )
+            yield table
+
+    def _executed(self, tickets: list[Array], tasks: int) -> Iterator[pa.Table]:
+        self._shared = self._shared or execution.SharedStage(ray.put(self._stage.make_rows))
+        size, steps = -(-len(tickets) // tasks), np.concatenate(tickets)
+        dealt = [tickets[start : start + size] for start in range(0, len(tickets), size)]
+        rows = _quiet(execution.read(self._stage, self._shared, dealt, may_leave=True))
+        chunks: SimpleQueue[pa.RecordBatch | Exception] = SimpleQueue()
+        self._execution = threading.Thread(None, _execute, _NAME, (rows, chunks), daemon=True)
+        self._execution.start()
+        task_seconds = (self._seconds_a_step or 0) * size * max(map(len, tickets))
+        while len(steps):
+            try:
+                chunk = _next_of(chunks, STALL_SECONDS + _STALL_FACTOR * task_seconds)
+            except Empty:
+                yield from self._made_here(steps)
+                return
+            if isinstance(chunk, Exception):
+                raise chunk
+            left_out, steps = chunk[execution.LEFT_OUT.name][-1].as_py(), steps[len(chunk) :]
+            yield pa.table(chunk.drop_columns([execution.LEFT_OUT.name]))
+            if left_out:
+                self._fitting_steps = len(chunk)
+                yield from self._made_here(steps[:left_out])
+                steps = steps[left_out:]
+
+
+def _are_workers_taken() -> bool:
+    return any(map(threading.Thread.is_alive, _abandoned.copy()))
+
+
+def _execute(rows: Dataset, chunks: SimpleQueue[pa.RecordBatch | Exception]) -> None:
+    """Only a chunk's last row is followed by steps that were left out."""
+    try:
+        for table in _blocks(rows):  # Ray joins a task's blocks, and keeps each as a chunk
+            for chunk in table.to_batches():
+                gaps = np.flatnonzero(chunk[execution.LEFT_OUT.name]) + 1
+                for start, stop in pairwise(sorted({0, *gaps.tolist(), len(chunk)})):
+                    chunks.put(chunk[start:stop])
+    except Exception as error:
+        chunks.put(error)
 
 
 def _quiet(rows: Dataset) -> Dataset:

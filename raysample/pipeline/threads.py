@@ -1,9 +1,9 @@
 """The runner that makes batches ahead of the trainer, on threads of its process."""
 
-import threading
+import math
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from contextlib import closing
 from dataclasses import dataclass, field
 from functools import partial
@@ -16,14 +16,18 @@ from raysample.pipeline.schedule import EPOCH, Schedule
 from raysample.pipeline.stats import Stats
 from raysample.sampling.attributes import Fetched
 from raysample.sampling.block import Block, GroupRecipe
+from raysample.store import waiting
+from raysample.store.capacity import TooLargeError
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 Unfinished: TypeAlias = Callable[[], Any]  # the trainer's thread calls it, and gets the batch
 
 _GROUP_BYTES = 96 << 20
+_SAMPLING_BYTES = 112 << 20  # for one hop of a group
+_GROWTH = 1.02  # of the steps in a group, with each one that has room
 _FETCH_BYTES = 1 << 30  # of the batches whose remote rows are requested together
-_FETCHES = 3  # at once, so that one keeps the link busy while the others wait or need the CPU
+_FETCHES = 2  # at once, so that one keeps the link busy while the other needs the CPU
 _THREAD_NAME = "raysample"
 _END: Any = object()
 
@@ -58,26 +62,39 @@ class ThreadRunner:
     most_steps: int = 64  # in a group
     stats: Stats = field(default_factory=Stats)
     batch_bytes: float = _GROUP_BYTES  # as last seen
+    fitting_steps: float = math.inf  # whose sampling had room
 
     def run(
         self, recipe: GroupRecipe, schedule: Schedule, assembler: Assembler, steps: Array
     ) -> Generator[Unfinished, None, None]:
         """The batches of some steps of one epoch, in order."""
 
-        def make(bounds: slice) -> tuple[list[Unfinished], list[_Share]]:
-            """Of batches that turn out far larger than the last ones, only the first are made."""
+        def make(some: Array) -> tuple[list[Unfinished], list[_Share], Array]:
+            """Of batches that turn out far larger than the last ones, only the first are made.
+            Returns those, the ones that are only sampled, and the steps that are not even that."""
             with self.stats.timing("sample"):
-                block = recipe.sample(schedule.group(steps[bounds]))
+                block = sample_what_fits(recipe, schedule, some, _SAMPLING_BYTES)
+            self._learn(len(some), count := num_rows(block))
             prepared, size = self._prepared(assembler, block, int(steps[0, EPOCH]))
             first, *rest = (
-                _Share(prepared, some.start, some.stop)
-                for some in _slices(num_rows(block), _fitting(2 * _GROUP_BYTES, size))
+                _Share(prepared, rows.start, rows.stop)
+                for rows in _slices(count, _fitting(2 * _GROUP_BYTES, size))
             )
-            return self._assembled(first), rest
+            return self._assembled(first), rest, some[count:]
 
-        with closing(_ahead(make, self._groups(len(steps)), self.threads)) as groups:
-            for first, rest in groups:
+        groups = (steps[bounds] for bounds in self._groups(len(steps)))
+        with closing(_ahead(make, groups, self.threads)) as made:
+            for first, rest, left in made:
                 yield from _handed_over(chain([first], map(self._assembled, rest)))
+                while len(left):
+                    first, rest, left = make(left)
+                    yield from _handed_over(chain([first], map(self._assembled, rest)))
+
+    def _learn(self, asked: int, fitted: int) -> None:
+        if fitted < asked:
+            self.fitting_steps = fitted
+        else:
+            self.fitting_steps = min(self.fitting_steps * _GROWTH, self.most_steps)
 
     def assemble(
         self, blocks: Iterable[tuple[int, Block]], assembler: Assembler
@@ -111,6 +128,7 @@ class ThreadRunner:
         start = done = 0
         while start < count:
             most = min(_fitting(_GROUP_BYTES, self.batch_bytes), self.most_steps)
+            most = int(min(most, self.fitting_steps))
             groups = -((start - count) // most)
             groups += -(done + groups) % self.threads
             stop = start - (start - count) // groups
@@ -134,6 +152,18 @@ class ThreadRunner:
     def _counted(self, fetched: Sequence[Fetched], finish: Unfinished) -> Any:
         self.stats.count_rows(fetched)
         return finish()
+
+
+def sample_what_fits(
+    recipe: GroupRecipe, schedule: Schedule, steps: Array, room: int, narrow: bool = False
+) -> Block:
+    """The samples of the first steps: as many as have `room`, or else one."""
+    while len(steps) > 1:
+        try:
+            return recipe.sample(schedule.group(steps)._replace(room=room), narrow)
+        except TooLargeError as error:
+            steps = steps[: max(int(0.9 * len(steps) * min(room / error.size, 1)), 1)]
+    return recipe.sample(schedule.group(steps), narrow)
 
 
 def _fitting(room: int, batch_bytes: float) -> int:
@@ -160,23 +190,20 @@ def _ahead(
     Closing the generator ends the threads and closes `items`.
     """
     source = iter(items)
-    reader, workers = (ThreadPoolExecutor(n, _THREAD_NAME) for n in (1, threads))
 
     def work(item: Future[Item]) -> Any:
-        return _END if item.result() is _END else function(item.result())
+        return _END if waiting.result(item) is _END else function(item.result())
 
-    def start() -> Future[Result]:
-        return workers.submit(work, reader.submit(next, source, _END))
-
-    pending = deque(start() for _ in range(threads + 1))
     try:
-        while pending[0].result() is not _END:
-            pending.append(start())
-            yield pending.popleft().result()
+        with waiting.threads(_THREAD_NAME, 1, threads) as (reader, workers):
+
+            def start() -> Future[Result]:
+                return workers.submit(work, reader.submit(next, source, _END))
+
+            pending = deque(start() for _ in range(threads + 1))
+            while waiting.result(pending[0]) is not _END:
+                pending.append(start())
+                yield pending.popleft().result()
     finally:
-        # The garbage collector may close the generator on one of these very threads.
-        wait = not threading.current_thread().name.startswith(_THREAD_NAME)
-        reader.shutdown(wait, cancel_futures=True)
-        workers.shutdown(wait, cancel_futures=True)
         if isinstance(source, Generator) and not source.gi_running:  # type: ignore[attr-defined]
             source.close()

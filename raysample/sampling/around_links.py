@@ -1,6 +1,7 @@
 """The recipe for batches around links: their negatives, their ends, and the edges they hide."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -15,9 +16,11 @@ from raysample.sampling.block import SEEDS, Block, Group
 from raysample.sampling.negatives import Links, Negatives
 from raysample.sampling.options import Options, Seeds
 from raysample.sampling.partitions import Partitions
+from raysample.store.capacity import TooLargeError
 from raysample.store.schema import Column
 
 _NEGATIVES_STREAM = -2  # the hops count their streams up from 0
+_NEGATIVE_BYTES = 128  # that the search takes for each
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +36,11 @@ class LinkInputs:
 
     def __len__(self) -> int:
         return len(self.links.src)
+
+    @cached_property
+    def identity(self) -> dict[str, str]:
+        src, dst, times = self.links
+        return {"edge_label_index": digest(self.key, src, dst), "edge_label_time": digest(times)}
 
 
 class _Pairs(NamedTuple):
@@ -56,20 +64,21 @@ class LinkRecipe:
     sampling_digest: str  # of `amount`, `triplet` and the negatives' weights
 
     def identity(self) -> dict[str, str]:
-        src, dst, times = self.inputs.links
-        return self.options.identity() | {
-            "edge_label_index": digest(self.inputs.key, src, dst),
-            "edge_label_time": digest(times),
-            "neg_sampling": self.sampling_digest,
-            "exclude_supervision": digest(bool(self.hiding)),
-        }
+        return (
+            self.options.identity()
+            | self.inputs.identity
+            | {
+                "neg_sampling": self.sampling_digest,
+                "exclude_supervision": digest(bool(self.hiding)),
+            }
+        )
 
     def sample(self, group: Group, narrow: bool = False) -> Block:
         positions, ptr = group.inputs, group.inputs.ptr
         links = self.inputs.links.take(positions.values)
         src, dst, beside = (Ragged(ids, ptr) for ids in (links.src, links.dst, np.arange(ptr[-1])))
         positives = _Pairs(src, dst, beside, np.ones(ptr[-1], np.bool_))
-        pairs = self._with_negatives(positives, links, group.keys)
+        pairs = self._with_negatives(positives, links, group)
         sources = positives if self.triplet else pairs
         ends = [(sources.src, sources.beside), (pairs.dst, pairs.beside)]
         seeds, (src_index, dst_index) = self._seeds(group, ends, links.times)
@@ -86,16 +95,18 @@ class LinkRecipe:
         fields = {"input_id": ids} | describe(positions, pairs, is_positive, src_index, dst_index)
         return block | {(SEEDS, name): rows for name, rows in fields.items()}
 
-    def _with_negatives(self, positives: _Pairs, links: Links, keys: Array) -> _Pairs:
+    def _with_negatives(self, positives: _Pairs, links: Links, group: Group) -> _Pairs:
         """Slot `j * positives + i` of a batch is the `j`-th negative of its positive `i`."""
         if self.negatives is None:
             return positives
         ptr, sizes = positives.src.ptr, positives.src.sizes
         slots_ptr = offsets(np.ceil(sizes * self.amount).astype(np.int64))
+        if (size := int(slots_ptr[-1]) * _NEGATIVE_BYTES) > group.room:
+            raise TooLargeError(size, "'batch_size' or the 'amount' of 'neg_sampling'")
         slots = Ragged(np.empty(slots_ptr[-1], np.bool_), slots_ptr)
         batch, place = slots.row_of_each(), slots.place_of_each()
         owners = ptr[batch] + place % sizes[batch]
-        batch_keys = random.fold_each(keys, np.full(len(keys), _NEGATIVES_STREAM))
+        batch_keys = random.fold_each(group.keys, np.full(len(sizes), _NEGATIVES_STREAM))
         slot_keys = random.fold_each(batch_keys[batch], place)
         src, dst, is_real = self.negatives.draw(self.partitions, links, owners, slot_keys)
 
@@ -132,7 +143,7 @@ class LinkRecipe:
             in_first = seeds.place_of_each() < np.repeat(typed[0][0].sizes, seeds.sizes)
             for (ids, _), is_its in zip(typed, (in_first, ~in_first)):
                 indices.append(Ragged(index[is_its], ids.ptr))
-        return Seeds(group.keys, nodes, owners, times or None), indices
+        return Seeds(group.keys, nodes, owners, times or None, room=group.room), indices
 
     def _triplet_fields(
         self, positions: Ragged, pairs: _Pairs, is_positive: Array, src: Ragged, dst: Ragged

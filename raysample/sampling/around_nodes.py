@@ -1,24 +1,27 @@
 """The recipe for batches around seed nodes."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
+from raysample.kernels.computed import Computed
 from raysample.kernels.hashes import digest
 from raysample.kernels.jit import Array
 from raysample.kernels.ragged import Ragged
 from raysample.sampling import hops
 from raysample.sampling.block import SEEDS, Block, Group
 from raysample.sampling.options import Options, Seeds
-from raysample.sampling.partitions import Partitions
-from raysample.store.schema import NodeType
+from raysample.sampling.partitions import Partitions, read_rows
+from raysample.store import times as time_keys
+from raysample.store.schema import NodeType, TimeKind
 
 
 @dataclass(frozen=True, eq=False)
 class NodeInputs:
     node_type: NodeType
-    nodes: Array  # index
+    nodes: Array | Computed  # index
     input_id: Array | None  # int64; None: the position
-    times: Array | None  # int64 or float64
-    given_times: Array | None  # as the user gave them, if they did
+    times: Array | Computed | None  # int64 or float64
+    given_times: Array | Computed | None  # as the user gave them, if they did
 
     def __len__(self) -> int:
         return len(self.nodes)
@@ -28,11 +31,17 @@ class NodeInputs:
         ids = positions if self.input_id is None else positions.pick(self.input_id)
         if self.given_times is None:
             return {(SEEDS, "input_id"): ids}
-        return {(SEEDS, "input_id"): ids, (SEEDS, "seed_time"): positions.pick(self.given_times)}
+        times = Ragged(self.given_times[positions.values], positions.ptr)
+        return {(SEEDS, "input_id"): ids, (SEEDS, "seed_time"): times}
 
+    @cached_property
     def identity(self) -> dict[str, str]:
         nodes = digest(self.node_type.id, self.nodes)
         return {"input_nodes": nodes, "input_time": digest(self.times)}
+
+
+def own_times(partitions: Partitions, node_type: NodeType, kind: TimeKind, ids: Array) -> Array:
+    return time_keys.from_keys(read_rows(partitions, f"{node_type.id}/time", ids), kind)
 
 
 def as_seeds(
@@ -51,10 +60,11 @@ class NodeRecipe:
 
     def sample(self, group: Group, narrow: bool = False) -> Block:
         inputs, positions = self.inputs, group.inputs
-        nodes = positions.pick(inputs.nodes)
+        nodes = Ragged(inputs.nodes[positions.values], positions.ptr)
         times = None if inputs.times is None else inputs.times[positions.values]
         seeds = as_seeds(group.keys, inputs.node_type.id, nodes, times, self.options.disjoint)
-        return hops.sample(self.partitions, self.options, seeds, narrow) | inputs.fields(positions)
+        block = hops.sample(self.partitions, self.options, seeds._replace(room=group.room), narrow)
+        return block | inputs.fields(positions)
 
     def identity(self) -> dict[str, str]:
-        return self.inputs.identity() | self.options.identity()
+        return self.inputs.identity | self.options.identity()

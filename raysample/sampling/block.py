@@ -4,6 +4,7 @@ from typing import NamedTuple, Protocol, TypeAlias
 
 from raysample.kernels.jit import Array
 from raysample.kernels.ragged import Ragged
+from raysample.store.capacity import MEMORY
 
 Field: TypeAlias = tuple[str, str]  # a table's id, and PyG's name for something that it holds
 
@@ -20,6 +21,7 @@ class Group(NamedTuple):
     inputs: Ragged  # int64: each step's positions among the loader's inputs
     keys: Array  # int64 [steps]: from which all of a step's random numbers follow
     epochs: Array  # int64 [steps]: for the recipes whose randomness is not a step's alone
+    room: int = MEMORY  # a recipe that would take more bytes raises a `TooLargeError`
 
 
 class GroupRecipe(Protocol):

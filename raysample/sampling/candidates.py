@@ -3,10 +3,10 @@
 Nodes are ranked by their time or, lacking one, by that of their first edge. The candidates at a
 given time are then the first so many of a ranking, or the last so many. Each run of `CHUNK` ids is
 ranked on its own and served by one partition, so that no process holds an array over all nodes and
-the partition count leaves no trace.
+the partition count leaves no trace. A large store holds its ranking; a view's takes a pass.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
@@ -16,17 +16,26 @@ from raysample.kernels import pairs
 from raysample.kernels.jit import Array
 from raysample.sampling.partitions import LocalPartitions, Partitions, read_rows
 from raysample.store import times
-from raysample.store.schema import EdgeType, NodeType
+from raysample.store.mapping import Stored
+from raysample.store.partition import Partition
+from raysample.store.runs import runs
+from raysample.store.schema import EdgeType, NodeType, Schema
 
 CHUNK = 1 << 22
 
 
+Rule = Literal["any", "exists", "same history"]
+
+
 class _Chunk(NamedTuple):
-    ids: Array  # by rank, without the nodes of weight 0
-    times: Array  # keys, by rank
-    first: Array  # keys, by id
-    weights: Array | None  # by rank
-    sums: Array | None  # [2, ranks + 1]: running weights from the front, and from the back
+    ids: Stored  # by rank, without the nodes of weight 0
+    times: Stored  # keys, by rank
+    first: Stored  # keys, by id
+    weights: Array | None = None  # by rank
+    sums: Array | None = None  # [2, ranks + 1]: running weights from the front, and from the back
+
+
+_STORED = _Chunk._fields[:3]
 
 
 class Pools(NamedTuple):
@@ -43,34 +52,41 @@ class Pools(NamedTuple):
 @dataclass(frozen=True)
 class Candidates:
     count: int
-    rule: Literal["any", "exists", "same history"]
-    chunks: tuple[Any, ...]  # shared `_Chunk`s; none if any node is as likely as any other
+    rule: Rule
+    # Shared `_Chunk`s, or the names of stored ones. None if any node is as likely as any other.
+    chunks: tuple[Any, ...]
 
     @classmethod
     def rank(
-        cls, partitions: Partitions, node_type: NodeType, temporal: bool, weights: Array | None
+        cls,
+        partitions: Partitions,
+        node_type: NodeType,
+        weights: Array | None,
+        *,
+        temporal: bool,
+        is_view: bool,
     ) -> "Candidates":
-        touching = [t for t in partitions.schema.edge_types if node_type.key in t.key[::2]]
-        timed = [edge_type for edge_type in touching if edge_type.timed]
-        rule: Any = "any"
-        if temporal and (node_type.timed or timed):
-            rule = "exists" if node_type.timed else "same history"
+        rule = temporal_rule(partitions.schema, node_type) if temporal else "any"
+        if rule == "any" and weights is None:
+            return cls(node_type.count, rule, ())
+        is_stored = rule == "exists" or (rule == "same history" and not is_view)
+        if is_stored:
+            question = (f"{_chunk_name(node_type, 0)}/first",)
+            is_stored = partitions.ask(LocalPartitions.has, {0: question})[0]
         chunks = []
-        for start in (
-            range(0, node_type.count, CHUNK) if rule != "any" or weights is not None else ()
-        ):
-            ids = np.arange(
-                start, min(start + CHUNK, node_type.count), dtype=partitions.schema.index_dtype
-            )
-            first = np.full(len(ids), times.NEVER)
-            if rule == "exists":
-                first = read_rows(partitions, f"{node_type.id}/time", ids)
-            for part in range(partitions.parts) if rule == "same history" else ():
-                question = node_type.key, timed, start, len(ids)
-                np.minimum(first, partitions.ask(_first_times, {part: question})[part], out=first)
-            chunks.append(
-                partitions.share(_rank(ids, first, None if weights is None else weights[ids]))
-            )
+        for number, start in enumerate(range(0, node_type.count, CHUNK)):
+            name, stop = _chunk_name(node_type, number), min(start + CHUNK, node_type.count)
+            if is_stored and weights is None:
+                chunks.append(name)
+                continue
+            ids = np.arange(start, stop, dtype=partitions.schema.index_dtype)
+            if is_stored:
+                part = number % partitions.parts
+                first = partitions.ask(LocalPartitions.array, {part: (f"{name}/first",)})[part]
+            else:
+                first = _first_times(partitions, node_type, rule, ids)
+            chunk = _rank(ids, first, None if weights is None else weights[start:stop])
+            chunks.append(partitions.share(chunk))
         return cls(node_type.count, rule, tuple(chunks))
 
     def pools(self, partitions: Partitions, nodes: Array, at: Array | None) -> Pools:
@@ -141,39 +157,88 @@ class Candidates:
         return dict(sorted(found.items()))
 
 
+def timed_edges(schema: Schema, node_type: NodeType) -> list[EdgeType]:
+    return [t for t in schema.edge_types if t.timed and node_type.key in t.key[::2]]
+
+
+def temporal_rule(schema: Schema, node_type: NodeType) -> Rule:
+    if node_type.timed:
+        return "exists"
+    return "same history" if timed_edges(schema, node_type) else "any"
+
+
+def _chunk_name(node_type: NodeType, number: int) -> str:
+    return f"{node_type.id}/ranking/{number}"
+
+
+def ranking(partition: Partition, node_type: NodeType, first: Array) -> Iterator[tuple[str, Array]]:
+    """The arrays of the chunks that a partition stores, given all nodes' first times."""
+    starts = list(enumerate(range(0, node_type.count, CHUNK)))
+    for number, start in starts[partition.index :: partition.parts]:
+        some = first[start : start + CHUNK]
+        ids = np.arange(start, start + len(some), dtype=partition.schema.index_dtype)
+        chunk = _rank(ids, some, None)
+        for name in _STORED:
+            yield f"{_chunk_name(node_type, number)}/{name}", getattr(chunk, name).whole()
+
+
 def _rank(ids: Array, first: Array, weights: Array | None) -> _Chunk:
     order = np.argsort(first, kind="stable")
     if weights is None:
-        return _Chunk(ids[order], first[order], first, None, None)
+        return _Chunk(Stored(ids[order]), Stored(first[order]), Stored(first))
     order = order[weights[order] > 0]
     sums = np.zeros((2, len(order) + 1))
     np.cumsum([weights[order], weights[order[::-1]]], 1, out=sums[:, 1:])
-    return _Chunk(ids[order], first[order], first, weights[order], sums)
+    return _Chunk(Stored(ids[order]), Stored(first[order]), Stored(first), weights[order], sums)
 
 
-def _first_times(
-    local: LocalPartitions, node_key: str, edge_types: list[EdgeType], start: int, size: int
-) -> Array:
-    first, partition = np.full(size, times.NEVER), local.only
-    for edge_type in edge_types:
-        edges = partition.edge_list(edge_type, ~partition.hidden(edge_type))
-        for end, key in zip(("src", "dst"), edge_type.key[::2]):
-            if key == node_key:
-                pairs.lower_first_times(edges[end], edges["time"], start, first)
+def lower_first_times(partition: Partition, node_type: NodeType, start: int, first: Array) -> None:
+    """Lower the times of the nodes from `start` on to what one partition knows of them."""
+    if node_type.timed:
+        keys = partition.array(f"{node_type.id}/time")
+        pairs.lower_first_times(partition.ids(node_type), keys, start, first)
+        return
+    for edge_type in timed_edges(partition.schema, node_type):
+        for run in runs(partition, edge_type):
+            keys = np.where(run.hidden(), times.NEVER, run.get("time"))  # type: ignore[arg-type]
+            for end, key in zip(("src", "dst"), edge_type.key[::2]):
+                if key == node_type.key:
+                    pairs.lower_first_times(getattr(run, end).copy(), keys, start, first)
+
+
+def _first_times(partitions: Partitions, node_type: NodeType, rule: Rule, ids: Array) -> Array:
+    """For a run of ids, where the store does not hold them."""
+    if rule == "exists":
+        return np.asarray(read_rows(partitions, f"{node_type.id}/time", ids))
+    first = np.full(len(ids), times.NEVER)
+    for part in range(partitions.parts) if rule == "same history" else ():
+        question = node_type, int(ids[0]), len(ids)
+        np.minimum(first, partitions.ask(_first_times_in, {part: question})[part], out=first)
+    return first
+
+
+def _first_times_in(local: LocalPartitions, node_type: NodeType, start: int, size: int) -> Array:
+    lower_first_times(local.only, node_type, start, first := np.full(size, times.NEVER))
     return first
 
 
 def _on_chunks(
-    _: LocalPartitions, function: Callable[..., Any], questions: list[tuple], *chunks: _Chunk
+    local: LocalPartitions, function: Callable[..., Any], questions: list[tuple], *chunks: Any
 ) -> list[Any]:
-    return [function(chunk, *question) for chunk, question in zip(chunks, questions)]
+    def found(chunk: _Chunk | str) -> _Chunk:
+        if isinstance(chunk, str):
+            ids, keys, first = (local.only.stored[f"{chunk}/{name}"] for name in _STORED)
+            return _Chunk(ids, keys, first)
+        return chunk
+
+    return [function(found(chunk), *question) for chunk, question in zip(chunks, questions)]
 
 
 def _measure(chunk: _Chunk, latest: Array, rows: Array) -> tuple[Array, Array, Array]:
-    before = np.searchsorted(chunk.times, latest, "right")
-    counts = np.stack([before, len(chunk.ids) - before])
+    before = chunk.times.search(latest, "right")
+    counts = np.stack([before, len(chunk.ids.unchecked) - before])
     masses = counts * 1.0 if chunk.sums is None else np.take_along_axis(chunk.sums, counts, 1)
-    return counts, masses, chunk.first[rows]
+    return counts, masses, chunk.first.take(rows)
 
 
 def _uniform_rank(fractions: Array, counts: Array) -> Array:
@@ -190,5 +255,5 @@ def _draw(chunk: _Chunk, from_back: Array, counts: Array, fractions: Array) -> t
 
 
 def _at_rank(chunk: _Chunk, from_back: Array, ranks: Array) -> tuple[Array, Any]:
-    ranks = np.where(from_back, ~ranks, ranks)
-    return chunk.ids[ranks], 1.0 if chunk.weights is None else chunk.weights[ranks]
+    ranks = np.where(from_back, len(chunk.ids.unchecked) - 1 - ranks, ranks)
+    return chunk.ids.take(ranks), 1.0 if chunk.weights is None else chunk.weights[ranks]

@@ -14,10 +14,10 @@ from raysample.kernels.ragged import Ragged, offsets
 from raysample.sampling.around_nodes import NodeInputs
 from raysample.sampling.block import Block, Group
 from raysample.sampling.draws import NO_TIMES, Query
-from raysample.sampling.options import Options
 from raysample.sampling.partitions import Partitions
 from raysample.sampling.subgraph import Edges, Found, Subgraph, checked_owners
 from raysample.store import times
+from raysample.store.capacity import TooLargeError
 from raysample.store.checks import checked_count, checked_ids
 from raysample.store.schema import EdgeTypeKey, NodeType
 
@@ -224,23 +224,25 @@ class CustomRecipe:
     """Runs a user's recipe for each step of a group."""
 
     partitions: Partitions
-    options: Options  # whether by weight; the fan-outs are a guess
+    weighted: bool
     inputs: NodeInputs
     recipe: Recipe
 
     def sample(self, group: Group, narrow: bool = False) -> Block:
-        schema, inputs, samples = self.partitions.schema, self.inputs, []
+        schema, inputs, samples, size = self.partitions.schema, self.inputs, [], 0
         for step, key in enumerate(group.keys.tolist()):
             positions, latest = group.inputs.row(step), None
             if inputs.times is not None:
                 latest = times.visible_key(inputs.times[positions], schema, strict=False)
             seeds = inputs.nodes[positions].astype(np.int64)
-            weighted, is_timed = self.options.weighted, latest is not None
-            hops = Hops(self.partitions, weighted, key, inputs.node_type, seeds, latest)
+            is_timed = latest is not None
+            hops = Hops(self.partitions, self.weighted, key, inputs.node_type, seeds, latest)
             found = self.recipe.sample(hops)
             samples.append(Subgraph(schema, inputs.node_type, seeds, is_timed, found).fields())
             if is_timed:
                 hops.check_past(found)
+            if (size := size + sum(ids.nbytes for ids in samples[-1].values())) > group.room:
+                raise TooLargeError(size * len(group.keys) // len(samples), "'batch_size'")
         dtype = schema.index_dtype if narrow else np.int64
         rows = {name: [sample[name].astype(dtype) for sample in samples] for name in samples[0]}
         return {name: Ragged.of(one) for name, one in rows.items()} | inputs.fields(group.inputs)
@@ -248,11 +250,11 @@ class CustomRecipe:
     def identity(self) -> dict[str, str]:
         found = {
             "recipe": digest(type(self.recipe).__name__),
-            "weight_attr": digest(self.options.weighted),
+            "weight_attr": digest(self.weighted),
         }
         for field in fields(self.recipe):  # type: ignore[arg-type]
             found[f"recipe.{field.name}"] = _deep_digest(getattr(self.recipe, field.name))
-        return found | self.inputs.identity()
+        return found | self.inputs.identity
 
 
 def _deep_digest(value: object) -> str:

@@ -10,7 +10,11 @@ from raysample.kernels.jit import Array
 from raysample.kernels.ragged import Ragged
 from raysample.kernels.sieve import Sieve
 from raysample.kernels.walk import Drawn
+from raysample.sampling.numbering import distinct
+from raysample.store.capacity import MEMORY, TooLargeError
+from raysample.store.edges import sort_by_column
 from raysample.store.manifest import StoreError, damage
+from raysample.store.mapping import Stored
 from raysample.store.partition import EDGE_ARRAYS, Partition
 from raysample.store.schema import EdgeType
 
@@ -18,7 +22,9 @@ _ARRAYS = ("colptr", *EDGE_ARRAYS, "hidden")  # as `columns`
 NO_TIMES, _NO_SPANS = np.empty(0, np.int64), np.empty((0, 2), np.int64)
 NO_PLACES = np.empty(0, np.int64)
 _ROOMY_FANOUT = 64  # up to here, room for full fan-outs is cheaper than counting the edges first
-_SIFTED_EDGES, _SIFTED_TILE = 16, 1 << 18  # first guesses: for each node, and before sifting
+_SIFTED_EDGES = 16  # for each node: a first guess
+_LONG_COLUMNS = 256  # edges on average, from which it pays to look for pairs that share a column
+EDGE_BYTES = 32  # that a drawn edge takes, on its way into a batch and there
 
 
 class Banned(NamedTuple):
@@ -43,6 +49,7 @@ class Query(NamedTuple):
     banned: Banned | None
     sieve: Sieve | None  # sources that it rejects may be left out
     places: Array = NO_PLACES  # int64 [n], once they are looked up, in a store with an order
+    room: int = MEMORY  # the bytes that the edges may take
 
     @property
     def locations(self) -> Array:
@@ -76,30 +83,56 @@ class Columns:
         self._partitions = partitions  # the tables only borrow their memory
         self._schema = schema = (first := partitions[0]).schema
         self._tables = np.zeros((len(schema.edge_types), first.parts, columns.FIELDS), np.int64)
+        # By edge type id and partition: `colptr` and the edges' arrays, while any has a guard.
+        self.unsettled: dict[str, dict[int, list[Stored]]] = {}
         for table, edge_type in zip(self._tables, schema.edge_types):
             for partition in partitions:
-                arrays = [partition.get(edge_type, name) for name in _ARRAYS]
-                addresses = [0 if array is None else array.ctypes.data for array in arrays]
-                table[partition.index] = *addresses, len(partition.arrays[f"{edge_type.id}/edges"])
+                arrays = [partition.stored.get(f"{edge_type.id}/{name}") for name in _ARRAYS]
+                addresses = [0 if one is None else one.unchecked.ctypes.data for one in arrays]
+                table[partition.index] = *addresses, partition.num_edges(edge_type)
+                if any(one and one.guard for one in arrays):
+                    guarded = [one for one in arrays if one is not None]
+                    self.unsettled.setdefault(edge_type.id, {})[partition.index] = guarded
         self._rules, rules_ptr = Ragged.of([first.rules(t) for t in schema.edge_types])
         num_sources = schema.node_counts[schema.end_numbers[:, 0]]
         timed = [t.timed for t in schema.edge_types]
         types = np.stack([num_sources, timed, rules_ptr[:-1], rules_ptr[1:]], 1)
         self.arrays = self._tables, types, self._rules  # as `draw_edges` takes them
         self._has = {
-            name: np.array([first.get(t, name) is not None for t in schema.edge_types])
+            name: np.array([f"{t.id}/{name}" in first.stored for t in schema.edge_types])
             for name in ("earliest", "weight", "hidden")
         }
         self._in_view = self._has["hidden"] | (np.diff(rules_ptr) > 0)
         self.is_view = self._in_view.any()
 
+    def _prepare(self, edge_type: EdgeType, locations: Array) -> None:
+        """Tell the guards which columns will be read."""
+        if not (unsettled := self.unsettled.get(edge_type.id)):
+            return
+        parts = self._partitions[0].parts
+        for part, positions in book.split(locations, parts).items():
+            if (arrays := unsettled.get(part)) is None:
+                continue
+            columns = np.unique(book.rows_of(locations.take(positions), parts))
+            starts, stops = np.split(arrays[0].take(np.concatenate([columns, columns + 1])), 2)
+            for guard in filter(None, (stored.guard for stored in arrays[1:])):
+                guard.before(starts, stops)
+            if all(stored.guard is None or stored.guard.is_settled for stored in arrays):
+                unsettled.pop(part, None)
+        if not unsettled:
+            self.unsettled.pop(edge_type.id, None)
+
     def draw(self, query: Query) -> Drawn:
+        if self.unsettled:
+            for edge_type, entries in zip(self._schema.edge_types, query.entries()):
+                self._prepare(edge_type, query.locations[entries])
         count, filters, fanouts = len(query.keys), self._filters(query), query.fanouts.tolist()
-        ptr = buffers.empty(count + 1, np.int64)
+        ptr, most = buffers.empty(count + 1, np.int64), query.room // EDGE_BYTES
         room = count * max(fanouts) if 0 <= min(fanouts) <= max(fanouts) <= _ROOMY_FANOUT else 0
         if query.sieve:
-            room = _SIFTED_EDGES * count + _SIFTED_TILE
+            room = _SIFTED_EDGES * count + hop.SIFTED_AT_ONCE
         while True:
+            room = min(room, most)
             edges = buffers.empty((2, room), self._schema.index_dtype)
             total = hop.draw_edges(
                 *self.arrays, query.fanouts, *query.nodes, query.places, query.keys, query.latest,
@@ -109,6 +142,8 @@ class Columns:
                 raise _damage(self._schema.edge_types[~total])
             if total <= room:
                 return Drawn(ptr, edges[0, :total], edges[1, :total])
+            if total > most and (room == most or not query.sieve):  # a sieve's total is a guess
+                raise too_many_edges(total)
             room = total
 
     def _filters(self, query: Query) -> hop.Filters | None:
@@ -128,18 +163,38 @@ class Columns:
             added = ragged.stack([self._partitions[0].added(t, nodes[at]) for t, at in own])
         return hop.Filters(ways, spans, banned, added.ptr, added.values)
 
+    def _table(self, edge_type: EdgeType) -> Array:
+        return self._tables[self._schema.edge_numbers[edge_type.id]]
+
+    def spans(
+        self,
+        edge_type: EdgeType,
+        nodes: Array,
+        places: Array,
+        latest: Array = NO_TIMES,
+        rules: Array | None = None,
+    ) -> Array:
+        """The nodes' columns, as in `kernels.columns`, checked and ready to be read."""
+        self._prepare(edge_type, places if len(places) else nodes)
+        spans = buffers.empty((len(nodes), 3), np.int64)
+        rules = self._rules[:0] if rules is None else rules
+        if not hop.find_spans(
+            self._table(edge_type), rules, nodes, places, latest, latest[:0], spans
+        ):
+            raise _damage(edge_type)
+        return spans
+
     def are_linked(
         self, edge_type: EdgeType, src: Array, dst: Array, places: Array, latest: Array
     ) -> Array:
         """Whether each pair has a visible edge. `places` are those of `dst`, as in a `Query`."""
-        first = self._partitions[0]
-        table, rules = (
-            self._tables[self._schema.edge_types.index(edge_type)],
-            first.rules(edge_type),
-        )
-        spans, linked = buffers.empty((len(dst), 3), np.int64), np.empty(len(src), np.bool_)
-        if not hop.find_spans(table, rules, dst, places, latest, latest[:0], spans):
-            raise _damage(edge_type)
+        first, table = self._partitions[0], self._table(edge_type)
+        spans = self.spans(edge_type, dst, places, latest, rules := first.rules(edge_type))
+        linked = np.zeros(len(src), np.bool_)
+        if (spans[:, columns.STOP] - spans[:, columns.START]).sum() > _LONG_COLUMNS * len(dst):
+            nodes, numbers = distinct(dst, self._schema.ends(edge_type.key)[1].count)
+            ptr, order = sort_by_column(numbers, numbers, 1, len(nodes), np.int64)
+            pairs.settle_shared_columns(table, spans, rules, src, ptr, order[:, 1], linked)
         pairs.are_linked(table, spans, rules, src, linked)
         if len((added := first.added(edge_type, dst)).values):
             asked = added.row_of_each()
@@ -148,10 +203,11 @@ class Columns:
 
     def edges_between(self, edge_type: EdgeType, src: Array, dst: Array, places: Array) -> Array:
         """int64 [n, 2]: for each stored edge of these pairs, its pair's position and its id."""
-        table = self._tables[self._schema.edge_types.index(edge_type)]
-        spans, room = buffers.empty((len(dst), 3), np.int64), 4 * len(dst)
-        if not hop.find_spans(table, self._rules[:0], dst, places, NO_TIMES, NO_TIMES, spans):
-            raise _damage(edge_type)
+        table, spans, room = (
+            self._table(edge_type),
+            self.spans(edge_type, dst, places),
+            4 * len(dst),
+        )
         while True:
             found = np.empty((room, 2), np.int64)
             if (count := pairs.edges_between(table, spans, src, found)) <= room:
@@ -163,19 +219,29 @@ def _damage(edge_type: EdgeType) -> StoreError:
     return damage(f"The edges of {edge_type.key}")
 
 
+def too_many_edges(count: int) -> TooLargeError:
+    return TooLargeError(int(count) * EDGE_BYTES, "'num_neighbors' or 'batch_size'")
+
+
 def draw_by_owner(
     query: Query, parts: int, ask: Callable[[dict[int, Query]], dict[int, Drawn]]
 ) -> Drawn:
     """Put one request to each partition, and its answers back into frontier order."""
     shares = book.split(query.locations, parts)
     answers = ask({part: query.take(entries) for part, entries in shares.items()})
+    return merged(query, list(shares.values()), [answers[part] for part in shares])
+
+
+def merged(query: Query, shares: Sequence[Array], answers: Sequence[Drawn]) -> Drawn:
+    """The answer to a query, from those for each share of its nodes."""
     ptr = buffers.empty(len(query.keys) + 1, np.int64)
-    for part, entries in shares.items():
-        ragged.scatter_sizes(answers[part].ptr, entries, ptr)
+    for entries, answer in zip(shares, answers):
+        ragged.scatter_sizes(answer.ptr, entries, ptr)
     ragged.add_up(ptr)
-    merged = Drawn(ptr, *buffers.empty((2, ptr[-1]), query.nodes.values.dtype))
-    for part, entries in shares.items():
-        own = answers[part]
-        ragged.scatter_runs(own.sources, own.ptr, entries, merged.sources, ptr)
-        ragged.scatter_runs(own.edge_ids, own.ptr, entries, merged.edge_ids, ptr)
-    return merged
+    if int(ptr[-1]) * EDGE_BYTES > query.room:
+        raise too_many_edges(ptr[-1])
+    whole = Drawn(ptr, *buffers.empty((2, ptr[-1]), query.nodes.values.dtype))
+    for entries, answer in zip(shares, answers):
+        ragged.scatter_runs(answer.sources, answer.ptr, entries, whole.sources, ptr)
+        ragged.scatter_runs(answer.edge_ids, answer.ptr, entries, whole.edge_ids, ptr)
+    return whole

@@ -11,7 +11,7 @@ from raysample.kernels.walk import Drawn, Step
 from raysample.sampling import numbering
 from raysample.sampling.bidirectional import add_reverse_edges
 from raysample.sampling.block import Block
-from raysample.sampling.draws import NO_TIMES, Query
+from raysample.sampling.draws import EDGE_BYTES, NO_TIMES, Query, too_many_edges
 from raysample.sampling.options import Options, Seeds
 from raysample.sampling.partitions import LocalPartitions, Partitions
 from raysample.sampling.trees import Trees
@@ -71,6 +71,8 @@ def _compiled(
     most = len(found.values) * options.growth
     if not most < _SMALL or partitions.kernel != "numba" or partitions.columns.is_view:
         return None
+    if partitions.columns.unsettled or not partitions.directories.is_settled:
+        return None
     schema, counts = partitions.schema, partitions.schema.node_counts
     with numbering.Table(counts, found.values.dtype, int(most) + 1, options.hops) as table:
         directories = partitions.directories.of_destinations
@@ -91,6 +93,11 @@ class _Source:
         self._sieve: sieve.Sieve | None = None  # once no node is to be added
         self.trees = Trees(self._schema, options, seeds) if options.disjoint else None
 
+    def admit(self, frontier_size: int) -> None:
+        """A frontier has each node once for each edge type, so it may outgrow its edges."""
+        if int(frontier_size) * EDGE_BYTES > self._seeds.room:
+            raise too_many_edges(frontier_size)
+
     def expand(
         self, fanouts: Array, known: Ragged, first: Array, front: Ragged, keys: Array
     ) -> tuple[Drawn, Ragged]:
@@ -101,9 +108,10 @@ class _Source:
             times = self.trees.times(trees := self.trees.cut(known, first, front.ptr))
         (latest, after), banned = times, bans.at(front) if bans else None
         if not (grows := self._sieve is None):
-            keys[:] = trees.values if self.trees else 0
+            keys[:] = trees.values + 1 if self.trees else 0
         ways = options.replace, options.last, options.weighted, banned, self._sieve
-        drawn = self._partitions.draw(Query(fanouts, front, keys, latest, after, *ways))
+        query = Query(fanouts, front, keys, latest, after, *ways, room=self._seeds.room)
+        drawn = self._partitions.draw(query)
         if self.trees:
             return drawn, self.trees.number(known, trees, drawn, grows)
         counts, ends = self._schema.node_counts, self._schema.end_numbers
@@ -113,10 +121,12 @@ class _Source:
     def induced(self, known: Ragged) -> Step:
         """All visible edges among the nodes reached."""
         ends, keys, sizes = self._schema.end_numbers, self._seeds.keys, known.sizes
-        ptr = offsets(sizes // sieve.NODES_PER_WORD + 1)
+        sieve_keys = [np.zeros(len(known.values), np.int32)]
+        sieve_keys += [self.trees.of_nodes + 1] if self.trees else []
+        ptr = offsets(sizes * len(sieve_keys) // sieve.NODES_PER_WORD + 1)
         words = np.zeros(ptr[-1], np.int64)
-        trees = self.trees.of_nodes if self.trees else np.zeros(len(known.values), np.int32)
-        sieve.fill(*known, trees, words, ptr)
+        for some_keys in sieve_keys:
+            sieve.fill(*known, some_keys, words, ptr)
         rows = (ends[:, [frontier.SOURCE]] * len(keys) + np.arange(len(keys))).ravel()
         self._sieve = sieve.Sieve(words, np.stack([ptr[rows], ptr[rows + 1]], 1))
         step, _ = walk.step(self, ends, keys, 0, np.full(len(ends), -1), known, sizes * 0)

@@ -20,6 +20,7 @@ from raysample.store.schema import EdgeType
 
 _ROUNDS = (1, *(3 * 4**n for n in range(9)))  # candidates that a slot draws in each
 _SHORT_ROUND = 256  # a longer one must cost a slot far less than checking all its candidates
+_SHARERS = 256  # slots that are taken to share one listing, where all have the same candidates
 _AT_ONCE = 1 << 20  # pairs checked in one call
 # A slot with more possible pairs than this keeps its last source, and lists only destinations.
 _MOST_PAIRS = 1 << 24
@@ -111,6 +112,8 @@ class _Search:
             if self.found.all():
                 break
             least = drawn // 4 if count < _SHORT_ROUND else 16 * count
+            if count >= _SHORT_ROUND and self.src_pools and self.beside.times is None:
+                least = min(_SHARERS * least, _MOST_PAIRS)
             slots = np.flatnonzero(~self.found & (space > least))
             for start in range(0, len(slots), _AT_ONCE // count):
                 self._try(slots[start : start + _AT_ONCE // count], drawn, count)

@@ -11,6 +11,7 @@ from raysample.kernels.hashes import digest
 from raysample.kernels.jit import Array
 from raysample.kernels.ragged import Ragged
 from raysample.sampling.bans import Bans
+from raysample.store.capacity import MEMORY
 
 
 @dataclass(frozen=True)
@@ -65,3 +66,4 @@ class Seeds(NamedTuple):
     owners: dict[str, Array]  # what PyG's `batch` says of a seed's tree
     times: dict[str, Array] | None = None
     bans: Bans | None = None
+    room: int = MEMORY  # as in a `Group`

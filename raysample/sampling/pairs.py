@@ -1,5 +1,7 @@
 """Asking the partitions about pairs of nodes: whether an edge joins them, and which."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from raysample.kernels import book
@@ -9,48 +11,55 @@ from raysample.sampling.partitions import LocalPartitions, Partitions
 from raysample.store.schema import EdgeType
 
 
-def _by_owner(
-    partitions: Partitions, edge_type: EdgeType, dst: Array
-) -> tuple[dict[int, Array], dict[int, Array]]:
-    """For each partition, the positions of its destinations, and their places as in a `Query`."""
+def _ask_owners(
+    partitions: Partitions,
+    function: Callable[..., Array],
+    edge_type: EdgeType,
+    src: Array,
+    dst: Array,
+    *more: Array,
+) -> list[tuple[Array | slice, Array]]:
+    """`function(local, type id, src, dst, places, *more)` for the pairs that each partition owns,
+    with their positions. `places` is as in a `Query`. Local partitions answer as one."""
     node_type = partitions.schema.ends(edge_type.key)[1]
+    src, dst = (ends.astype(partitions.schema.index_dtype) for ends in (src, dst))
     (places,) = partitions.places([(node_type.id, dst)])
+    arrays = src, dst, places if node_type.is_placed else NO_PLACES, *more
+    if isinstance(partitions, LocalPartitions):
+        return [(slice(None), function(partitions, edge_type.id, *arrays))]
     shares = book.split(places, partitions.parts)
-    return shares, {p: places[at] if node_type.is_placed else NO_PLACES for p, at in shares.items()}
+    questions = {
+        part: (edge_type.id, *(array[at] if len(array) else array for array in arrays))
+        for part, at in shares.items()
+    }
+    return [(shares[part], answer) for part, answer in partitions.ask(function, questions).items()]
 
 
 def are_linked(
     partitions: Partitions, edge_type: EdgeType, src: Array, dst: Array, latest: Array | None = None
 ) -> Array:
     """Whether each pair has a visible edge. `latest` holds a time's key for each, to stop at."""
-    src, dst = (ends.astype(partitions.schema.index_dtype) for ends in (src, dst))
-    (shares, places), questions = _by_owner(partitions, edge_type, dst), {}
-    for part, asked in shares.items():
-        until = latest[asked] if latest is not None and edge_type.timed else NO_TIMES
-        questions[part] = edge_type.key, src[asked], dst[asked], places[part], until
+    until = latest if latest is not None and edge_type.timed else NO_TIMES
     linked = np.zeros(len(src), np.bool_)
-    for part, answer in partitions.ask(_are_linked, questions).items():
-        linked[shares[part]] = answer
+    for positions, answer in _ask_owners(partitions, _are_linked, edge_type, src, dst, until):
+        linked[positions] = answer
     return linked
 
 
-def _are_linked(local: LocalPartitions, key: tuple[str, str, str], *question: Array) -> Array:
-    return local.columns.are_linked(local.schema.edge_type(key), *question)
+def _are_linked(local: LocalPartitions, type_id: str, *question: Array) -> Array:
+    return local.columns.are_linked(local.schema.edge_type_with_id(type_id), *question)
 
 
 def edges_between(
     partitions: Partitions, edge_type: EdgeType, src: Array, dst: Array
 ) -> tuple[Array, Array]:
     """Every stored edge of these pairs, also if a view hides it: its pair's position, its id."""
-    src, dst = (ends.astype(partitions.schema.index_dtype) for ends in (src, dst))
-    shares, places = _by_owner(partitions, edge_type, dst)
-    questions = {p: (edge_type.key, src[at], dst[at], places[p]) for p, at in shares.items()}
     positions, ids = [np.empty(0, np.int64)], [np.empty(0, np.int64)]
-    for part, found in partitions.ask(_edges_between, questions).items():
-        positions.append(shares[part][found[:, 0]])
+    for asked, found in _ask_owners(partitions, _edges_between, edge_type, src, dst):
+        positions.append(np.arange(len(src))[asked][found[:, 0]])
         ids.append(found[:, 1])
     return np.concatenate(positions), np.concatenate(ids)
 
 
-def _edges_between(local: LocalPartitions, key: tuple[str, str, str], *question: Array) -> Array:
-    return local.columns.edges_between(local.schema.edge_type(key), *question)
+def _edges_between(local: LocalPartitions, type_id: str, *question: Array) -> Array:
+    return local.columns.edges_between(local.schema.edge_type_with_id(type_id), *question)

@@ -4,14 +4,19 @@ import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol, Self
 
-from raysample.kernels import buffers
+import numpy as np
+
+from raysample.kernels import book, buffers
 from raysample.kernels.jit import Array
+from raysample.kernels.ragged import offsets
+from raysample.sampling import hubs
 from raysample.sampling.directories import Directories
 from raysample.sampling.draws import Columns, Drawn, Query
 from raysample.sampling.rows import Rows, RowSource, Shards, Wanted
 from raysample.store import narrow
 from raysample.store.location import Location
 from raysample.store.manifest import Manifest
+from raysample.store.mapping import Opening
 from raysample.store.partition import Partition, fetch_partition, map_partition
 from raysample.store.schema import ARROW, Column
 
@@ -66,7 +71,7 @@ class LocalPartitions:
         self._directories: Directories | None = None
         self._shards: dict[str, Shards] = {}
         self._alone: dict[int, LocalPartitions] = {}
-        self._tensors: dict[Any, Any] = {}  # pyg-lib's copy of the edges
+        self.computed: dict[Any, Any] = {}  # indexes that the store lacks; pyg-lib's edges
 
     @classmethod
     def open(
@@ -76,6 +81,7 @@ class LocalPartitions:
         indices: Sequence[int],
         kernel: str = "numba",
         copy: Location | None = None,
+        opening: Opening | None = None,
     ) -> Self:
         """Map some partitions. Those of a remote store are first copied to local disk: to the
         folder `copy`, or to one that lasts as long as the partitions."""
@@ -86,8 +92,10 @@ class LocalPartitions:
                 copy = Location.of(temporary.name)
             for index in indices:
                 fetch_partition(store, manifest, index, copy)
-        opened = cls([map_partition(copy or store, manifest, index) for index in indices], kernel)
-        opened._store, opened._temporary = (store, manifest, indices, kernel, copy), temporary
+        opening = opening or Opening.of(store, manifest, indices)
+        opened = cls([map_partition(copy or store, manifest, i, opening) for i in indices], kernel)
+        opened._store = store, manifest, indices, kernel, copy, opening
+        opened._temporary = temporary
         return opened
 
     @property
@@ -104,8 +112,14 @@ class LocalPartitions:
         (partition,) = self.held
         return partition
 
-    def array(self, name: str) -> Array:
-        return self.only.arrays[name]
+    def array(self, name: str) -> Array | None:
+        return self.only.array(name) if self.has(name) else None
+
+    def take(self, name: str, rows: Array) -> Array:
+        return self.only.stored[name].take(rows)
+
+    def has(self, name: str) -> bool:
+        return name in self.only.stored
 
     @property
     def columns(self) -> Columns:
@@ -119,7 +133,7 @@ class LocalPartitions:
 
     def shards(self, name: str, packed: bool) -> Shards:
         if (found := self._shards.get(name)) is None:
-            pieces = {partition.index: partition.arrays[name] for partition in self.held}
+            pieces = {partition.index: partition.stored[name] for partition in self.held}
             found = self._shards[name] = Shards([pieces.get(p) for p in range(self.parts)], packed)
         return found
 
@@ -129,7 +143,9 @@ class LocalPartitions:
         if self.kernel == "pyg-lib":
             from raysample.sampling import pyg_lib
 
-            return pyg_lib.draw(self.held, self._tensors, query)
+            return pyg_lib.draw(self.held, self.computed, query)
+        if query.sieve:
+            return hubs.draw_sifted(self.columns, self.held, query)
         return self.columns.draw(query)
 
     def places(self, wanted: Sequence[tuple[str, Array]]) -> list[Array]:
@@ -190,9 +206,26 @@ def ask_all(partitions: Partitions, function: Callable[..., Any], *arguments: An
     )
 
 
+def stored_index(partitions: Partitions, name: str) -> Array | None:
+    """All partitions' rows of a small array, if the store has it."""
+    pieces = ask_all(partitions, LocalPartitions.array, name)
+    return None if pieces[0] is None else np.concatenate(pieces)
+
+
 def read_rows(partitions: RowSource, array: str, ids: Array, column: Column | None = None) -> Any:
     """Rows `ids` of one array. One of Python values or a compressed one needs its `column`."""
     wanted = Wanted(array.split("/")[0], {array: bool(column and column.dtype == ARROW)}, ids)
     (rows,) = partitions.fetch([wanted])
     values = rows.shards[array].take(rows.places)
     return narrow.widened(values, column) if column and column.narrow else values
+
+
+def nodes_in_order(partitions: Partitions, type_id: str, positions: Array) -> Array:
+    """The partitions' rows, one after another, are the type's nodes in the order."""
+    ptr = offsets(partitions.schema.by_id[type_id].rows_by_partition)
+    owners, ids = np.searchsorted(ptr, positions, "right") - 1, np.empty_like(positions)
+    shares = book.split(owners, partitions.parts)
+    questions = {part: (f"{type_id}/ids", positions[at] - ptr[part]) for part, at in shares.items()}
+    for part, found in partitions.ask(LocalPartitions.take, questions).items():
+        ids[shares[part]] = found
+    return ids

@@ -44,13 +44,12 @@ def _draw(
 ) -> list[Ragged]:
     """The sources and the ids of the edges that each node draws."""
     prefix, nodes = f"{edge_type.id}/", query.locations[entries]
-    edges = partition.arrays[prefix + "edges"]
+    edges = partition.array(prefix + "edges")
     if not len(nodes):
         return [Ragged(edges[:0, 0], np.zeros(1, np.int64))] * 2
     if (prefix, partition.index) not in memo:
-        own = {
-            k.removeprefix(prefix): v for k, v in partition.arrays.items() if k.startswith(prefix)
-        }
+        names = (name for name in ("colptr", "time", "weight") if prefix + name in partition.stored)
+        own = {name: partition.array(prefix + name) for name in names}
         memo[prefix, partition.index] = {
             "colptr": torch.tensor(own["colptr"], dtype=torch.int64),
             "row": torch.tensor(edges[:, 0], dtype=torch.int64),

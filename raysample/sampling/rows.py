@@ -11,6 +11,7 @@ from raysample.kernels import book, buffers
 from raysample.kernels.buffers import Allocate
 from raysample.kernels.gather import gather
 from raysample.kernels.jit import Array
+from raysample.store.mapping import Guards, Stored
 from raysample.store.partition import unpack_values
 from raysample.store.schema import Schema
 
@@ -28,15 +29,21 @@ class Wanted(NamedTuple):
 class Shards:
     """One array's pieces, split by the partition book. A piece that no id needs may be None."""
 
-    def __init__(self, pieces: Sequence[Array | None], packed: bool) -> None:
-        self._packed = packed
-        self._pieces: list[Any] = [
-            unpack_values(piece) if packed and piece is not None else piece for piece in pieces
-        ]
-        self._addresses = np.array([0 if p is None else p.ctypes.data for p in pieces], np.int64)
-        like = next(piece for piece in pieces if piece is not None)
+    def __init__(self, pieces: Sequence[Stored | None], packed: bool) -> None:
+        self._packed, self._guards = packed, Guards(() if packed else pieces)
+        arrays = [None if piece is None else piece.unchecked for piece in pieces]
+        self._pieces: list[Any] = arrays
+        if packed:
+            self._pieces = [None if one is None else unpack_values(one.whole()) for one in pieces]
+        self._addresses = np.array([0 if a is None else a.ctypes.data for a in arrays], np.int64)
+        like = next(array for array in arrays if array is not None)
         self._shape, self._dtype = like.shape[1:], like.dtype
         self._width = math.prod(self._shape) * like.itemsize
+
+    def prepare(self, ids: Array) -> None:
+        """Have the disk read the rows side by side, and check them. `take` does this too."""
+        if self._guards.unsettled:
+            self._guards.before(ids)
 
     def take(
         self, ids: Array, allocate: Allocate = buffers.empty, kept: Array | None = None
@@ -45,6 +52,7 @@ class Shards:
         are not to be zeroed."""
         if self._packed:
             return self.take_arrow(ids).to_pylist()
+        self.prepare(ids)
         out = allocate((len(ids), *self._shape), self._dtype)
         keep = _ALL
         if kept is not None:
@@ -91,6 +99,6 @@ class WholeArrays(NamedTuple):
 
     def fetch(self, wanted: Sequence[Wanted]) -> list[Rows]:
         return [
-            Rows({name: Shards([self.arrays[name]], False) for name in arrays}, ids, len(ids))
+            Rows({n: Shards([Stored(self.arrays[n])], False) for n in arrays}, ids, len(ids))
             for _, arrays, ids in wanted
         ]

@@ -1,17 +1,22 @@
-"""Choosing edges by a mask or a time range: as labels, or as the only ones that a view shows."""
+"""Choosing edges by a mask or a time range, in a pass that takes one run of them at a time."""
 
+from collections.abc import Callable, Iterator
 from functools import reduce
-from typing import NamedTuple
+from itertools import count
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from raysample.kernels import book, csc, pairs, random
+from raysample.kernels import augment, bits
 from raysample.kernels.jit import Array
-from raysample.sampling.partitions import LocalPartitions, Partitions, ask_all, read_rows
-from raysample.sampling.relations import Inverses, merged
-from raysample.store.edges import sort_by_column
+from raysample.sampling.partitions import LocalPartitions, Partitions, ask_all, stored_index
 from raysample.store.partition import Partition
+from raysample.store.runs import Run, runs
 from raysample.store.schema import EdgeType, Schema
+
+_RUNS_AT_ONCE = 8  # over all partitions, but one for each at least
+SAMPLE_SIZE = 1024  # which gives a share to within about 0.01
+_TRIPLES_SAMPLE_SIZE = 16_384  # with relations, each of which is judged on its own
 
 
 class TimeRange(NamedTuple):
@@ -30,38 +35,62 @@ def has_times(schema: Schema, edge_type: EdgeType) -> bool:
     return edge_type.timed or schema.ends(edge_type.key)[1].timed
 
 
-def _times(partition: Partition, edge_type: EdgeType, *names: str) -> list[Array]:
+def times_of(run: Run, *names: str) -> list[Array]:
     """These arrays of times, and that of each edge's destination, as far as they exist."""
-    found = [partition.get(edge_type, name) for name in names]
-    if (dst := partition.schema.ends(edge_type.key)[1]).timed:
-        degrees = np.diff(partition.arrays[f"{edge_type.id}/colptr"])
-        found.append(np.repeat(partition.arrays[f"{dst.id}/time"], degrees))
+    found = [run.get(name) for name in names]
+    if (dst := run.partition.schema.ends(run.edge_type.key)[1]).timed:
+        found.append(run.partition.array(f"{dst.id}/time")[run.columns])
     return [times for times in found if times is not None]
 
 
-def _chosen(partition: Partition, edge_type: EdgeType, choice: Choice) -> Array:
+def is_chosen(run: Run, choice: Choice) -> Array:
     if choice is None:
-        return ~partition.hidden(edge_type)
+        return ~run.hidden()
     if isinstance(choice, TimeRange):
-        time = reduce(np.maximum, _times(partition, edge_type, "time"))
+        time = reduce(np.maximum, times_of(run, "time"))
         return (time > choice.after) & (time <= choice.latest)
-    ids = partition.arrays[f"{edge_type.id}/edges"][:, 1]
-    return (choice[ids >> 3] >> (ids & 7).astype(np.uint8) & 1).view(np.bool_)
+    return bits.is_set(choice, run.ids)
 
 
-def _list_chosen(local: LocalPartitions, edge_type: EdgeType, choice: Choice) -> list[Array]:
-    partition = local.only
-    edges = partition.edge_list(edge_type, _chosen(partition, edge_type, choice))
-    found, nodes = [edges["id"], edges["src"], edges["dst"]], partition.nodes(edge_type)
-    if choice is None and len((added := partition.added(edge_type, nodes)).values):
-        more = added.values[:, 1], added.values[:, 0], np.repeat(nodes, added.sizes)
-        return [np.concatenate(both) for both in zip(found, more)]
-    return found
+def ask_runs(
+    partitions: Partitions, edge_type: EdgeType, function: Callable[..., Any], *arguments: Any
+) -> Iterator[Any]:
+    """`function(run, *arguments)` for each run of each partition, a few at a time."""
+    step, left = max(_RUNS_AT_ONCE // partitions.parts, 1), list(range(partitions.parts))
+    for first in count(0, step):
+        question = edge_type, slice(first, first + step), function, *arguments
+        answers = partitions.ask(_on_runs, dict.fromkeys(left, question))
+        left = [part for part, found in answers.items() if len(found) == step]
+        while answers:
+            yield from answers.popitem()[1]
+        if not left:
+            return
+
+
+def _on_runs(
+    local: LocalPartitions,
+    edge_type: EdgeType,
+    numbers: slice,
+    function: Callable[..., Any],
+    *arguments: Any,
+) -> list[Any]:
+    return [function(run, *arguments) for run in runs(local.only, edge_type, numbers)]
+
+
+def _list_chosen(run: Run, choice: Choice) -> Array:
+    return run.listed(is_chosen(run, choice))
+
+
+def _list_added(local: LocalPartitions, edge_type: EdgeType) -> Array:
+    if not local.only.adds_edges(edge_type):
+        return np.empty((0, 3), local.schema.index_dtype)
+    added = local.only.added(edge_type, nodes := local.only.nodes(edge_type))
+    return np.column_stack([added.values[:, ::-1], np.repeat(nodes, added.sizes)])
 
 
 def _count_shown(local: LocalPartitions, edge_type: EdgeType) -> int:
-    added = local.only.added(edge_type, local.only.nodes(edge_type))
-    return int(np.count_nonzero(~local.only.hidden(edge_type))) + len(added.values)
+    shown = sum(np.count_nonzero(~run.hidden()) for run in runs(local.only, edge_type))
+    return int(shown) + len(_list_added(local, edge_type))
 
 
 def count_edges(partitions: Partitions, edge_type: EdgeType) -> int:
@@ -69,117 +98,54 @@ def count_edges(partitions: Partitions, edge_type: EdgeType) -> int:
     return sum(ask_all(partitions, _count_shown, edge_type))
 
 
+def _ends(run: Run) -> tuple[Array, Array]:
+    return run.pairs, run.dst
+
+
+def all_edges(partitions: Partitions, edge_type: EdgeType, out: Array) -> None:
+    """Write each stored edge's source and destination to its column of `out`."""
+    for pairs, dst in ask_runs(partitions, edge_type, _ends):
+        ids = pairs[:, 1].astype(np.intp)
+        out[0][ids], out[1][ids] = pairs[:, 0], dst
+
+
 def list_edges(partitions: Partitions, edge_type: EdgeType, choice: Choice) -> list[Array]:
     """The ids, sources and destinations of the chosen edges, in the order of their ids.
 
     A mask or a range chooses among all edges, also those that a view hides.
     """
-    found = ask_all(partitions, _list_chosen, edge_type, partitions.share(choice))
-    ids, src, dst = (np.concatenate(column) for column in zip(*found))
-    if 8 * len(ids) <= edge_type.count:
+    found = list(ask_runs(partitions, edge_type, _list_chosen, partitions.share(choice)))
+    found += ask_all(partitions, _list_added, edge_type) if choice is None else []
+    listed = np.concatenate(found)
+    found.clear()
+    if 8 * len(ids := listed[:, 0]) <= edge_type.count:
         order = np.argsort(ids)
     else:  # a counting sort
         order = np.full(ids.max() + 1, -1, ids.dtype)
         order[ids] = np.arange(len(ids), dtype=ids.dtype)
         order = order[order >= 0]
-    return [ids[order], src[order], dst[order]]
+    return [column[order] for column in listed.T]
 
 
-class Echo(NamedTuple):
-    """A type in which a view hides the edges that stand for another type's held-out ones."""
-
-    held_out: EdgeType
-    edge_type: EdgeType
-    flipped: bool  # they stand there turned round
-    by_time: bool  # only an edge at the same time does
-    by_relation: bool  # only an edge with the same relation does
-    inverses: Inverses  # or with one of its inverses
+def sample_name(edge_type: EdgeType) -> str:
+    return f"{edge_type.id}/sample"
 
 
-def _codes(
-    partition: Partition,
-    edge_type: EdgeType,
-    keep: Array | slice,
-    ends: Array,
-    echo: Echo,
-    relations: Array | None,
-) -> Array:
-    """What tells the kept edges of one column apart: the other end, and maybe time and relation.
-
-    An edge's own time is not stored apart, but its sum with both ends' is the same either way.
-    """
-    codes = ends.astype(np.int64)
-    marks = []
-    if echo.by_time:
-        every = _times(partition, edge_type, "time", "earliest")
-        marks.append(reduce(np.add, (times[keep] for times in every)))
-    if echo.by_relation and relations is not None:
-        ids = partition.arrays[f"{edge_type.id}/edges"][keep, 1]
-        marks.append(merged(relations[ids], echo.inverses))
-    for mark in marks:
-        codes = random.fold_each(random.fold_each(codes, codes), mark.astype(np.int64))
-    return codes
+def sample_of(partition: Partition, edge_type: EdgeType) -> Array:
+    """A partition's part of `sample_edges`."""
+    colptr, edges = (partition.array(f"{edge_type.id}/{name}") for name in ("colptr", "edges"))
+    size = _TRIPLES_SAMPLE_SIZE if edge_type.has_relations else SAMPLE_SIZE
+    positions = augment.drawn_edges(edges, augment.threshold(size / (edge_type.count or 1)))
+    columns = np.searchsorted(colptr, positions.astype(colptr.dtype), "right") - 1
+    dst = partition.nodes(edge_type, columns)
+    return np.stack([edges[positions, 1], edges[positions, 0], dst], 1, dtype=np.int64)
 
 
-def _held_out(
-    local: LocalPartitions, echo: Echo, choice: Choice, relations: Array | None
-) -> tuple[Array, Array]:
-    """The destination and the code that the echo of each edge that is not chosen would have."""
-    keep = ~_chosen(local.only, echo.held_out, choice)
-    edges = local.only.edge_list(echo.held_out, keep)
-    src, dst = (edges["dst"], edges["src"]) if echo.flipped else (edges["src"], edges["dst"])
-    return dst, _codes(local.only, echo.held_out, keep, src, echo, relations)
+def _sample(local: LocalPartitions, edge_type: EdgeType) -> Array:
+    return sample_of(local.only, edge_type)
 
 
-def _hidden_bits(
-    local: LocalPartitions,
-    edge_type: EdgeType,
-    choice: Choice,
-    relations: Array | None,
-    held_out: list[tuple[Echo, Array, Array]],
-) -> Array:
-    partition = local.only
-    hidden = partition.hidden(edge_type) | ~_chosen(partition, edge_type, choice)
-    colptr, edges = (partition.arrays[f"{edge_type.id}/{name}"] for name in ("colptr", "edges"))
-    for echo, places, codes in held_out:
-        ptr, order = sort_by_column(places, places, partition.parts, len(colptr) - 1, colptr.dtype)
-        listed = codes[order[:, 1]]
-        csc.sort_columns(ptr, order, listed)
-        stored = _codes(partition, edge_type, slice(None), edges[:, 0], echo, relations)
-        pairs.mark_listed(colptr, stored, ptr, listed, hidden)
-    return np.packbits(hidden, bitorder="little")
-
-
-def restrict(partitions: Partitions, choices: dict[str, Choice], echoes: list[Echo]) -> Partitions:
-    """Hide the edges that are not chosen, and their echoes. `choices` is by edge type id."""
-    parts = range(partitions.parts)
-    shared = {id_: partitions.share(choice) for id_, choice in choices.items()}
-    with_relations = {
-        edge_type.id: edge_type
-        for echo in echoes
-        if echo.by_relation
-        for edge_type in (echo.held_out, echo.edge_type)
-    }
-    relations = {
-        id_: partitions.share(
-            read_rows(partitions, t.column_array(t.RELATIONS), np.arange(t.count)).ravel()
-        )
-        for id_, t in with_relations.items()
-    }
-    arrays: list[dict[str, Array]] = [{} for _ in parts]
-    for edge_type in partitions.schema.edge_types:
-        held_out: dict[int, list[tuple[Echo, Array, Array]]] = {part: [] for part in parts}
-        for echo in (echo for echo in echoes if echo.edge_type == edge_type):
-            split = echo.held_out.id
-            split_relations = relations[split] if echo.by_relation else None
-            found = ask_all(partitions, _held_out, echo, shared[split], split_relations)
-            dst, codes = (np.concatenate(column) for column in zip(*found))
-            (places,) = partitions.places([(partitions.schema.ends(edge_type.key)[1].id, dst)])
-            for part, entries in book.split(places, partitions.parts).items():
-                held_out[part].append((echo, places[entries], codes[entries]))
-        question = edge_type, shared.get(edge_type.id), relations.get(edge_type.id)
-        bits = partitions.ask(_hidden_bits, {part: (*question, held_out[part]) for part in parts})
-        if any(some.any() for some in bits.values()):
-            for part in parts:
-                arrays[part][f"{edge_type.id}/hidden"] = bits[part]
-    return partitions.extended(arrays)
+def sample_edges(partitions: Partitions, edge_type: EdgeType) -> Array:
+    """int64 [sample, 3]: the ids, sources and destinations of some edges, chosen by their ids."""
+    found = stored_index(partitions, sample_name(edge_type))
+    return np.concatenate(ask_all(partitions, _sample, edge_type)) if found is None else found

@@ -1,6 +1,7 @@
 """The recipe for several augmented views of the same seeds. View `n` has the suffix `@n`."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -41,11 +42,19 @@ def of_view(block: Block, view: int) -> Block:
     }
 
 
+class TypedInputs(tuple[NodeInputs, ...]):
+    """One type after another."""
+
+    @cached_property
+    def digest(self) -> str:
+        return digest(tuple(typed.node_type.key for typed in self), *(one.nodes for one in self))
+
+
 @dataclass(frozen=True)
 class ViewRecipe:
     partitions: Partitions
     options: Options
-    inputs: tuple[NodeInputs, ...]  # one type after another
+    inputs: TypedInputs
     views: Views
 
     def sample(self, group: Group, narrow: bool = False) -> Block:
@@ -58,14 +67,14 @@ class ViewRecipe:
         block: Block = {(SEEDS, "input_id"): positions}
         for n, augmentation in enumerate(self.views.at(int(group.epochs[0]))):
             keys = random.fold_each(group.keys, np.full(len(group.keys), _FIRST_STREAM - n))
-            partitions, seeds = augmentation.applied(self.partitions), Seeds(keys, nodes, {})
+            partitions = augmentation.applied(self.partitions)
+            seeds = Seeds(keys, nodes, {}, room=group.room)
             block |= with_suffix(hops.sample(partitions, self.options, seeds, narrow), n)
         return block
 
     def identity(self) -> dict[str, str]:
-        types = tuple(typed.node_type.key for typed in self.inputs)
         return {
-            "input_nodes": digest(types, *(typed.nodes for typed in self.inputs)),
+            "input_nodes": self.inputs.digest,
             "fanouts": digest(self.options.fanouts),
             "aug_types": digest(self.views.steps),
             "resample": digest(self.views.resample),

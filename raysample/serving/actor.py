@@ -11,7 +11,7 @@ import ray
 
 from raysample.sampling.partitions import LocalPartitions
 from raysample.store.location import Location
-from raysample.store.manifest import Manifest, StoreError
+from raysample.store.manifest import DamageError, Manifest, StoreError
 from raysample.store.partition import fetch_partition
 
 _FETCH_SECONDS = 60
@@ -22,12 +22,14 @@ class Home(NamedTuple):
 
     actor_id: str  # the same after a restart
     node_id: str
+    address: str  # of the node
     folder: Location
     files: tuple[str, ...]
     kernel: str
 
 
-@ray.remote(num_cpus=0, max_restarts=-1, max_concurrency=4)  # trainers may hold every CPU
+# It asks for no CPU, since trainers may hold them all.
+@ray.remote(num_cpus=0, max_restarts=-1, max_concurrency=4, concurrency_groups={"pings": 1})
 class PartitionActor:
     """A shell around the same `LocalPartitions` that `open_graph` uses. It has no state that the
     store does not hold, so a restart loses nothing."""
@@ -65,13 +67,30 @@ class PartitionActor:
         self._loaded()
         files = tuple(file.path for file in self._manifest.partitions[self._index])
         here = ray.get_runtime_context()
-        return Home(here.get_actor_id(), here.get_node_id(), self._folder, files, self._kernel)
+        node = here.get_node_id(), ray.util.get_node_ip_address()
+        return Home(here.get_actor_id(), *node, self._folder, files, self._kernel)
+
+    @ray.method(concurrency_group="pings")
+    def ping(self) -> None:
+        """Answers while all other threads are busy."""
 
     def run(self, function: Callable[..., Any], extra: Any, rules: Any, *args: Any) -> Any:
-        local = self._loaded()
-        local = local.extended([extra]) if extra else local
-        return function(local.with_rules(rules) if rules else local, *args)
+        def attempt(local: LocalPartitions) -> Any:
+            local = local.extended([extra]) if extra else local
+            return function(local.with_rules(rules) if rules else local, *args)
 
+        try:
+            return attempt(local := self._loaded())
+        except DamageError:
+            if self._store.is_local or self._local is None:
+                raise
+        with self._lock:  # only the copy may be damaged
+            if self._local is local:
+                self._local = None
+                self.remove_copy()
+        return attempt(self._loaded())
+
+    @ray.method(concurrency_group="pings")
     def remove_copy(self) -> None:
         if not self._store.is_local:
             shutil.rmtree(self._folder.path, ignore_errors=True)

@@ -11,10 +11,11 @@ from ray.actor import ActorHandle
 from ray.exceptions import ObjectLostError, RayActorError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from raysample.serving import cluster
+from raysample.serving import calls, cluster
 from raysample.serving.shelves import Held, Offer, Request, Shelves
 
 _DEFAULT_SHARE = 0.25  # of the size of the node's object store
+_ANSWER_SECONDS = 20  # which allow for its start
 
 _Keeper = ray.remote(num_cpus=0)(Shelves)
 
@@ -25,6 +26,7 @@ class Cache:
     def __init__(self, identity: str, budget: int | None) -> None:
         self._identity, self._budget = identity, budget
         self._keeper: ActorHandle | None = None
+        self._overdue: ray.ObjectRef | None = None
 
     def keeper(self) -> ActorHandle:
         """It is started if the machine has none."""
@@ -41,11 +43,19 @@ class Cache:
         return self._keeper
 
     def look_up(self, requests: Sequence[Request]) -> list[Held | None]:
+        """While the keeper owes an answer that was given up on, nothing is held."""
+        nothing: list[Held | None] = [None] * len(requests)
+        if self._overdue is not None and not calls.is_ready(self._overdue):
+            return nothing
+        self._overdue, answer = None, self.keeper().look_up.remote(requests)
+        if not calls.wait(answer, _ANSWER_SECONDS):
+            self._overdue = answer
+            return nothing
         try:
-            return list(ray.get(self.keeper().look_up.remote(requests)))
+            return list(ray.get(answer))
         except RayActorError, ObjectLostError:  # the next call starts another
             self._keeper = None
-            return [None] * len(requests)
+            return nothing
 
     def admit(self, offers: Sequence[Offer]) -> None:
         self.keeper().admit.remote(offers)

@@ -1,64 +1,206 @@
-"""Calls to partition actors that outlast restarts, and fail with the partition's name."""
+"""Calls to partition actors that outlast restarts, pass over a replica that is silent or damaged,
+and otherwise fail with the partition's name.
+
+An actor answers pings even while it works, which tells a slow one from one that has stopped.
+"""
 
 import os
 import time
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Container, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import ray
 from ray.exceptions import ActorDiedError, ObjectLostError, RayActorError, RayTaskError
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from raysample.serving.actor import Home
+from raysample.store.capacity import TooLargeError
 from raysample.store.manifest import StoreError
+from raysample.store.waiting import POLL_SECONDS, stop_if_called_off
 
-PATIENCE = 120.0  # seconds that a partition may stay without an actor
+# All in seconds.
+_QUIET = 3.0  # without an answer to a ping, after which another replica is asked too
+_SLOW = 20.0  # without a result, after which it is asked anyway
+STUCK = 30.0  # without an answer to a ping, on a node that does answer
+PATIENCE = 120.0  # for Ray to notice that a node is lost, and to start its actors elsewhere
+LEAST_WORK = 600.0  # that any call may take while its actor answers pings
+
+
+class Replica(NamedTuple):
+    actor: Any
+    home: Home | None = None  # None until it has answered
+
+
+type Submit = Callable[[int, Any], Any]  # from a partition's number and an actor to a reference
 
 
 def call(
-    replicas: Mapping[int, Sequence[Any]],
-    submit: Callable[[int, Any], Any],
-    patience: float = PATIENCE,
+    replicas: Mapping[int, Sequence[Replica]], submit: Submit, seconds: float = LEAST_WORK
 ) -> dict[int, Any]:
     """The result of `submit(part, actor)` for each partition, from any one of its replicas."""
-    if not replicas:
-        return {}
-    pending = {part: submit(part, actors[0]) for part, actors in replicas.items()}
-    ray.wait(list(pending.values()), num_returns=len(pending))  # which fetches them all at once
-    return {
-        part: _result(part, replicas[part], ref, submit, patience) for part, ref in pending.items()
-    }
+    calls = {part: _Call(part, some, submit, seconds) for part, some in replicas.items()}
+    waiting = list(calls.values())
+    while waiting:
+        stop_if_called_off()
+        # Waiting for all of them fetches their results at once. A `get` that timed out would
+        # start a long transfer anew.
+        references = [reference for one in waiting for reference in one.attempts]
+        ready = set(ray.wait(references, num_returns=len(waiting), timeout=POLL_SECONDS)[0])
+        waiting = [one for one in waiting if not one.advance(ready)]
+    return {part: one.result for part, one in calls.items()}
 
 
-def _result(
-    part: int, actors: Sequence[Any], ref: Any, submit: Callable[[int, Any], Any], patience: float
-) -> Any:
-    failures, deadline, gone = 0, None, set()
-    while True:
-        try:
-            return ray.get(ref)
-        except RayTaskError as error:
-            if isinstance(error.cause, StoreError):
-                raise error.cause from None
-            raise
-        except (RayActorError, ObjectLostError) as error:  # an answer may die with its node
-            deadline = deadline or time.monotonic() + patience
-            if isinstance(error, ActorDiedError):
-                gone.add(failures)
-            failures += 1
-            if len(gone) >= 3 * len(actors):  # a restarting actor fails a call or two in this way
-                raise RuntimeError(
-                    f"The actor of partition {part} is gone: the graph was closed, or the job "
-                    "that served it has ended"
-                ) from error
-            if time.monotonic() > deadline:
-                raise RuntimeError(
-                    f"Partition {part} has had no actor for {patience:.0f} s: no node has room"
-                ) from error
-        time.sleep(0.2 * (failures >= len(actors)))
-        ref = submit(part, actors[failures % len(actors)])
+def is_ready(reference: Any) -> bool:
+    return bool(ray.wait([reference], timeout=0)[0])
 
 
-def by_preference(actors: Sequence[Any], node_ids: Sequence[str]) -> list[Any]:
+def wait(reference: Any, seconds: float) -> bool:
+    """Whether it is ready within so many seconds."""
+    deadline = time.monotonic() + seconds
+    while not ray.wait([reference], timeout=POLL_SECONDS)[0]:
+        stop_if_called_off()
+        if time.monotonic() > deadline:
+            return False
+    return True
+
+
+class _Ping(NamedTuple):
+    reference: Any
+    sent: float
+
+
+_pings: dict[int, _Ping] = {}  # this process's last one to each actor, by the actor's hash
+
+
+def _silence(actor: Any) -> float:
+    """For how many seconds it has left a ping unanswered."""
+    if (ping := _pings.get(hash(actor))) is None:
+        return 0
+    if is_ready(ping.reference):
+        _pings.pop(hash(actor), None)
+        return 0
+    return time.monotonic() - ping.sent
+
+
+@ray.remote(num_cpus=0)
+def _do_nothing() -> None:
+    pass
+
+
+class _Call:
+    """One partition's part of a call."""
+
+    def __init__(
+        self, part: int, replicas: Sequence[Replica], submit: Submit, seconds: float
+    ) -> None:
+        self._part, self._submit, self._seconds = part, submit, seconds
+        self._replicas = list(replicas)  # those that are not damaged, the next to ask first
+        if _pings and len(replicas) > 1:
+            self._replicas.sort(key=lambda replica: _silence(replica.actor) > _QUIET)
+        self.attempts: dict[Any, Replica] = {}  # by their references
+        self.result: Any = None
+        self._began = self._last_attempt = time.monotonic()
+        self._first_loss: float | None = None
+        self._deaths = 0
+        self._node_probe: Any = None
+        self._attempt()
+
+    def advance(self, ready: Container[Any]) -> bool:
+        """Take in what is ready. Returns whether there is a result."""
+        for reference in [reference for reference in self.attempts if reference in ready]:
+            replica = self.attempts.pop(reference)
+            try:
+                self.result = ray.get(reference)
+                return True
+            except RayTaskError as error:
+                self._note_failure(replica, error)
+            except (RayActorError, ObjectLostError) as error:  # an answer may die with its node
+                self._note_loss(error)
+        if not self.attempts:
+            self._attempt()
+        elif time.monotonic() - self._last_attempt >= POLL_SECONDS:
+            self._watch()
+        return False
+
+    def _attempt(self) -> None:
+        """Ask the next replica that is not being asked."""
+        replica = next(one for one in self._replicas if one not in self.attempts.values())
+        self._replicas.remove(replica)
+        self._replicas.append(replica)
+        self.attempts[self._submit(self._part, replica.actor)] = replica
+        self._last_attempt = time.monotonic()
+
+    def _note_failure(self, replica: Replica, error: RayTaskError) -> None:
+        if isinstance(error.cause, StoreError) and len(self._replicas) > 1:
+            self._replicas.remove(replica)
+        elif isinstance(error.cause, StoreError | TooLargeError):
+            raise error.cause from None
+        else:
+            raise error
+
+    def _note_loss(self, error: Exception) -> None:
+        self._deaths += isinstance(error, ActorDiedError) and not self.attempts
+        if self._deaths >= 3 * len(self._replicas):  # a restarting actor fails a call or two so
+            raise RuntimeError(
+                f"The actor of partition {self._part} is gone: the graph was closed, or the job "
+                "that served it has ended"
+            ) from error
+        if self._first_loss is None:
+            self._first_loss = time.monotonic()
+        elif time.monotonic() - self._first_loss > PATIENCE and not self.attempts:
+            raise RuntimeError(
+                f"Partition {self._part} has had no actor for {PATIENCE:.0f} s: no node has room"
+            ) from error
+        else:
+            time.sleep(0.2)
+
+    def _watch(self) -> None:
+        now, asked = time.monotonic(), list(self.attempts.values())
+        silence = min(_silence(replica.actor) for replica in asked)
+        for actor in (replica.actor for replica in asked if hash(replica.actor) not in _pings):
+            _pings[hash(actor)] = _Ping(actor.ping.remote(), now)
+        homes = [replica.home for replica in asked if replica.home]
+        place = " and".join(f" on node {home.address}" for home in homes)
+        has_started = len(homes) == len(asked)
+        if has_started and (silence > PATIENCE or self._is_stuck(homes[-1], silence)):
+            raise TimeoutError(
+                f"The actor of partition {self._part}{place} has not answered for {silence:.0f} s. "
+                "Its process is stopped, or the node cannot be reached. With replicas=2 another "
+                "node would stand in."
+            )
+        if now - self._began > self._seconds:
+            raise TimeoutError(
+                f"The actor of partition {self._part}{place} has had no result for "
+                f"{self._seconds:.0f} s. Its disk may hang, or no node has room to start it."
+            )
+        is_late = silence > _QUIET or now - self._last_attempt > _SLOW
+        if is_late and len(asked) < len(self._replicas):
+            self._attempt()
+
+    def _is_stuck(self, home: Home, silence: float) -> bool:
+        """If its node is silent too, Ray may yet start the actor on another."""
+        if self._first_loss is not None or len(self.attempts) < len(self._replicas):
+            return False
+        if self._node_probe is None and silence > STUCK / 2:
+            there = NodeAffinitySchedulingStrategy(home.node_id, soft=False)
+            self._node_probe = _do_nothing.options(scheduling_strategy=there).remote()
+        return silence > STUCK and _has_succeeded(self._node_probe)
+
+
+def _has_succeeded(reference: Any) -> bool:
+    try:
+        ray.get(reference, timeout=0)
+    except ray.exceptions.RayError:
+        return False
+    return True
+
+
+def by_preference(replicas: Sequence[Replica]) -> list[Replica]:
     """A replica on this node comes first; otherwise the processes spread over them."""
-    here, count = ray.get_runtime_context().get_node_id(), len(actors)
-    order = sorted(range(count), key=lambda i: (node_ids[i] != here, (i + os.getpid()) % count))
-    return [actors[i] for i in order]
+    here, count = ray.get_runtime_context().get_node_id(), len(replicas)
+
+    def remoteness(number: int) -> tuple[bool, bool, int]:
+        home = replicas[number].home
+        return home is None, home is None or home.node_id != here, (number + os.getpid()) % count
+
+    return [replicas[number] for number in sorted(range(count), key=remoteness)]

@@ -1,13 +1,14 @@
 """Partitions behind actors."""
 
 import contextlib
+import secrets
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import ray
 from ray import cloudpickle
-from ray.actor import ActorHandle
 
 from raysample.kernels import buffers, directory
 from raysample.kernels.jit import Array
@@ -17,13 +18,15 @@ from raysample.sampling.numbering import distinct
 from raysample.sampling.partitions import LocalPartitions
 from raysample.sampling.rows import Rows, Wanted
 from raysample.serving import calls, cluster, fleet
-from raysample.serving.actor import Home
 from raysample.serving.cache import Cache
+from raysample.serving.calls import Replica
 from raysample.serving.rounds import Rounds
 from raysample.serving.routes import Route
 from raysample.store.location import Location
-from raysample.store.manifest import Manifest, StoreError
+from raysample.store.manifest import DamageError, Manifest, StoreError
+from raysample.store.mapping import Opening
 from raysample.store.partition import Partition, map_partition
+from raysample.store.waiting import seconds_for
 
 
 class ServedPartitions:
@@ -45,6 +48,8 @@ class ServedPartitions:
         self._manifest, self._local_reads, self._name = manifest, local_reads, name
         # Where local reads are off, the user wants the rows from the actors.
         self.cache_bytes = 0 if cache_bytes is None and not local_reads else cache_bytes
+        self._seconds = calls.LEAST_WORK + seconds_for(max(manifest.partition_bytes()))
+        self._store, self._token = store, secrets.token_hex()
         self._actors = fleet.find(name) if name else []
         self._is_owner = not self._actors
         if len(self._actors) < self.parts and self._serves(manifest):  # another job may be midway
@@ -56,11 +61,15 @@ class ServedPartitions:
         try:
             if not self._serves(manifest):
                 raise ValueError(f"'name' is {name!r}, under which another store is being served")
-            self._homes = self._find_homes()
-            self.kernel = self._homes[0][0].kernel
-            self.identity = f"{self._homes[0][0].actor_id}/{local_reads}/{cache_bytes}"
+            self._replicas = fleet.replicas_of(self._actors, self._seconds, self._is_owner)
+            home = next(replica.home for replica in self._replicas[0] if replica.home)
+            self.kernel = home.kernel
+            self.identity = f"{home.actor_id}/{local_reads}/{cache_bytes}"
             asked = {"kernel": kernel, "replicas": replicas}
-            for option, running in {"kernel": self.kernel, "replicas": len(self._homes[0])}.items():
+            for option, running in {
+                "kernel": self.kernel,
+                "replicas": len(self._actors[0]),
+            }.items():
                 if asked[option] not in (None, running):
                     raise ValueError(
                         f"'{option}' is {asked[option]!r}, but {name!r} is being served with "
@@ -72,38 +81,29 @@ class ServedPartitions:
 
     def _serves(self, manifest: Manifest) -> bool:
         """Whether the actors, if there are any, have this store's files."""
-        first = dict(enumerate(self._actors[:1]))
-        homes = calls.call(first, lambda _, actor: actor.home.remote()).values()
+        first = {0: list(map(Replica, self._actors[0]))} if self._actors else {}
+        homes = calls.call(first, lambda _, actor: actor.home.remote(), self._seconds).values()
         return all(home.files == tuple(f.path for f in manifest.partitions[0]) for home in homes)
 
     def _forget(self) -> None:
-        self._preferred: list[list[ActorHandle]] = []
+        self._preferred: list[list[Replica]] = []
         self._mapped: dict[int, Partition] | None = None
         self._whole: LocalPartitions | None = None
         self._cache: Cache | None = None
         self._pool = buffers.keep()
-
-    def _find_homes(self) -> list[list[Home]]:
-        by_replica = [
-            calls.call(dict(enumerate([a] for a in actors)), lambda _, actor: actor.home.remote())
-            for actors in zip(*self._actors)
-        ]
-        return [[homes[part] for homes in by_replica] for part in range(self.parts)]
 
     def ask(self, function: Callable[..., Any], arguments: Mapping[int, tuple]) -> dict[int, Any]:
         if not self._actors:
             raise ValueError("The graph is closed")
         cluster.require()
         if not self._preferred:
-            self._preferred = [
-                calls.by_preference(actors, [home.node_id for home in homes])
-                for actors, homes in zip(self._actors, self._homes)
-            ]
+            self._preferred = list(map(calls.by_preference, self._replicas))
         return calls.call(
             {part: self._preferred[part] for part in arguments},
             lambda part, actor: actor.run.remote(
                 function, self._extra[part], self._rules, *arguments[part]
             ),
+            self._seconds,
         )
 
     def draw(self, query: Query) -> Drawn:
@@ -122,10 +122,18 @@ class ServedPartitions:
         if self._mapped is None:
             cluster.require()
             here, mapped = ray.get_runtime_context().get_node_id(), {}
-            for part, homes in enumerate(self._homes if self._local_reads else ()):
-                for home in (home for home in homes if home.node_id == here):
-                    with contextlib.suppress(StoreError):  # its actor has moved away, or ended
-                        mapped[part] = map_partition(home.folder, self._manifest, part)
+            folders = {
+                part: home.folder
+                for part, replicas in enumerate(self._replicas if self._local_reads else ())
+                for _, home in replicas
+                if home and home.node_id == here
+            }
+            opening = replace(
+                Opening.of(self._store, self._manifest, list(folders)), token=self._token
+            )
+            for part, folder in folders.items():
+                with contextlib.suppress(StoreError, OSError):  # damaged, or its actor has gone
+                    mapped[part] = map_partition(folder, self._manifest, part, opening)
             self._mapped = mapped
         return self._mapped
 
@@ -136,7 +144,36 @@ class ServedPartitions:
             self._whole = LocalPartitions([self.mapped[part] for part in range(self.parts)])
         return self._whole
 
+    def _around_damage[Result](self, read: Callable[[], Result]) -> Result:
+        """A mapped partition that turns out damaged is left to the actors, and their replicas."""
+        while True:
+            mapped = self.mapped
+            try:
+                return read()
+            except DamageError as error:
+                if error.part not in mapped:
+                    raise
+                self._mapped = {
+                    part: one for part, one in self.mapped.items() if part != error.part
+                }
+                self._whole = None
+
     def places(self, wanted: Sequence[tuple[str, Array]]) -> list[Array]:
+        return self._around_damage(lambda: self._places(wanted))
+
+    def fetch(self, wanted: Sequence[Wanted]) -> list[Rows]:
+        """Each remote row is requested once."""
+
+        def prepared() -> list[Rows]:
+            found = self._fetch(wanted)
+            for rows in found:
+                for shards in rows.shards.values():
+                    shards.prepare(rows.places)
+            return found
+
+        return self._around_damage(prepared)
+
+    def _places(self, wanted: Sequence[tuple[str, Array]]) -> list[Array]:
         if self.whole:
             return self.whole.places(wanted)
         found, tables = [ids for _, ids in wanted], [self.schema.by_id[id_] for id_, _ in wanted]
@@ -152,8 +189,7 @@ class ServedPartitions:
                 raise damaged_places()
         return found
 
-    def fetch(self, wanted: Sequence[Wanted]) -> list[Rows]:
-        """Each remote row is requested once."""
+    def _fetch(self, wanted: Sequence[Wanted]) -> list[Rows]:
         if self.whole:
             return self.whole.fetch(wanted)
         numbered = [self._distinct(one) for one in wanted]
@@ -213,7 +249,7 @@ class ServedPartitions:
 
     def close(self) -> None:
         """Stop the actors if this object started them and they have no name."""
-        actors, self._actors, self._extra = self._actors, [], []
+        actors, self._actors, self._replicas, self._extra = self._actors, [], [], []
         self._forget()
         if ray.is_initialized() and self._is_owner and not self._name:
             fleet.stop(actors)

@@ -13,6 +13,7 @@ import site
 import sys
 import tempfile
 import threading
+import time
 import weakref
 from collections.abc import Iterator
 from pathlib import Path
@@ -20,10 +21,10 @@ from typing import Any, NamedTuple
 from unittest import mock
 
 import ray
-from ray._private import ray_constants, services, worker
+from ray._private import auto_init_hook, ray_constants, services, worker
 
 _LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
-_RAY_DATA_THREADS = ("iter_threaded", "ray-data-", "StreamingExecutor")
+_RAY_DATA_THREADS = ("iter_threaded", "ray-data-", "StreamingExecutor", "raysample_stream")
 _PRIVATE = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # or Ray turns 127.0.0.1 into the routable address
     "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",  # one process less, for what only clouds do
@@ -140,7 +141,10 @@ def stop_before_shutdown(user: Any) -> None:
 def _stop_and_disconnect(*args: Any, **kwargs: Any) -> None:
     for user in list(_users):
         user.stop()
+    deadline = time.monotonic() + (2 if threading.main_thread().is_alive() else 0)
     for thread in threading.enumerate():
         if thread.name.startswith(_RAY_DATA_THREADS):
-            thread.join(timeout=2)
+            thread.join(max(deadline - time.monotonic(), 0))
+            if thread.is_alive():  # it must fail, and not start a Ray
+                auto_init_hook.enable_auto_connect = False
     _disconnect(*args, **kwargs)

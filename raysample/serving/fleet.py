@@ -1,18 +1,22 @@
 """Starting, finding and stopping a graph's actors: for each partition, one for each replica."""
 
 import contextlib
+from typing import cast
 
 import ray
 from ray.actor import ActorHandle
 from ray.exceptions import RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from raysample.serving import cluster, placement
-from raysample.serving.actor import PartitionActor
+from raysample.serving import calls, cluster, placement
+from raysample.serving.actor import Home, PartitionActor
+from raysample.serving.calls import Replica
 from raysample.store.location import Location
 from raysample.store.manifest import Manifest
 
 _NAMESPACE = "raysample"
+_CLEAN_UP_SECONDS = 2
+_STRAGGLER_SECONDS = 10  # for a running replica to answer, once another has
 
 
 def start(
@@ -50,10 +54,30 @@ def find(name: str) -> list[list[ActorHandle]]:
         fleet.append(replicas)
 
 
+def replicas_of(
+    fleet: list[list[ActorHandle]], seconds: float, is_new: bool
+) -> list[list[Replica]]:
+    """The actors with their homes. One for each partition must answer within `seconds`."""
+    unknown = {part: [Replica(actor) for actor in actors] for part, actors in enumerate(fleet)}
+    first = calls.call(unknown, lambda _, actor: actor.home.remote(), seconds)
+    if all(len(actors) == 1 for actors in fleet):
+        return [[Replica(actor, first[part])] for part, (actor,) in enumerate(fleet)]
+    asked = {actor: actor.home.remote() for actors in fleet for actor in actors}
+    references = list(asked.values())
+    ray.wait(references, num_returns=len(asked), timeout=seconds if is_new else _STRAGGLER_SECONDS)
+
+    def home_of(actor: ActorHandle) -> Home | None:
+        with contextlib.suppress(RayError):
+            return cast(Home, ray.get(asked[actor], timeout=0))
+        return None
+
+    return [[Replica(actor, home_of(actor)) for actor in actors] for actors in fleet]
+
+
 def stop(fleet: list[list[ActorHandle]]) -> None:
     actors = [actor for replicas in fleet for actor in replicas]
     with contextlib.suppress(RayError):
-        ray.get([actor.remove_copy.remote() for actor in actors], timeout=10)
+        ray.get([actor.remove_copy.remote() for actor in actors], timeout=_CLEAN_UP_SECONDS)
     for actor in actors:
         ray.kill(actor)
 

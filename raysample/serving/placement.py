@@ -9,6 +9,8 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from raysample.store.location import Location
 from raysample.store.manifest import Manifest
 
+_LOOK_SECONDS = 60  # a node that takes longer to look for a file is left out
+
 
 def place_in_runs(sizes: list[int], room: dict[str, float], replicas: int) -> list[list[str]]:
     """As `place`, but neighboring partitions share a node, if they fit in that way."""
@@ -57,8 +59,9 @@ def nodes_that_see(file: Location) -> list[str]:
     nodes = [node["NodeID"] for node in ray.nodes() if node["Alive"]]
     if file.is_local and len(nodes) > 1:  # a path may be on one machine's disk alone
         strategies = [NodeAffinitySchedulingStrategy(node, soft=False) for node in nodes]
-        sees = ray.get([_exists.options(scheduling_strategy=s).remote(file) for s in strategies])
-        nodes = [node for node, seen in zip(nodes, sees) if seen]
+        asked = [_exists.options(scheduling_strategy=one).remote(file) for one in strategies]
+        ready, _ = ray.wait(asked, num_returns=len(asked), timeout=_LOOK_SECONDS)
+        nodes = [node for node, answer in zip(nodes, asked) if answer in ready and ray.get(answer)]
     return nodes
 
 

@@ -8,6 +8,7 @@ from raysample.kernels import book, cache
 from raysample.kernels.jit import Array
 from raysample.sampling.rows import Rows, Shards, Wanted
 from raysample.serving.shelves import Held, Kind, Offer, Request
+from raysample.store.mapping import Stored
 from raysample.store.partition import Partition
 from raysample.store.schema import NodeType, Table, integers_up_to
 
@@ -75,13 +76,15 @@ class Route:
         return found
 
     def rows(self, answers: Mapping[int, dict[str, Array]]) -> Rows:
-        sources = [
-            self._mapped[part].arrays if part in self._mapped else answers.get(part, {})
-            for part in range(self._parts)
-        ]
-        sources.append(self._held.arrays if self._held else {})
+        def piece(source: int, name: str) -> Stored | None:
+            if source in self._mapped:
+                return self._mapped[source].stored[name]
+            cached = self._held.arrays if self._held else {}
+            arrays = cached if source == self._parts else answers.get(source, {})
+            return Stored(arrays[name]) if name in arrays else None
+
         shards = {
-            name: Shards([source.get(name) for source in sources], packed)
+            name: Shards([piece(source, name) for source in range(self._parts + 1)], packed)
             for name, packed in self._wanted.arrays.items()
         }
         local, remote = len(self._places) - len(self._remote), len(self._missed)

@@ -4,9 +4,11 @@ import os
 import posixpath
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from pyarrow import fs
+
+from raysample.store.waiting import WithDeadlines
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
@@ -40,9 +42,14 @@ class Location:
     def is_local(self) -> bool:
         return isinstance(self.filesystem, fs.LocalFileSystem)
 
+    @property
+    def files(self) -> Any:
+        """Its file system. Unless that is the local one, each call has a deadline."""
+        return self.filesystem if self.is_local else WithDeadlines(self.filesystem, f"'{self}'")
+
     def info(self) -> fs.FileInfo:
-        return self.filesystem.get_file_info(self.path)
+        return self.files.get_file_info(self.path)
 
     def children(self, recursive: bool = False) -> list[fs.FileInfo]:
         selector = fs.FileSelector(self.path, allow_not_found=True, recursive=recursive)
-        return self.filesystem.get_file_info(selector)
+        return self.files.get_file_info(selector)

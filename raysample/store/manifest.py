@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections.abc import Iterator
 from pathlib import PurePosixPath
 
 import msgspec
@@ -10,8 +11,9 @@ import xxhash
 from msgspec import Struct
 from pyarrow import fs
 
-from raysample.kernels import book
+from raysample.kernels import book, pages
 from raysample.kernels.jit import Array
+from raysample.kernels.pages import PIECE
 from raysample.store.location import Location
 from raysample.store.schema import Schema
 
@@ -19,6 +21,7 @@ MANIFEST = "manifest.json"
 FORMAT, VERSION = "raysample-graph", 2
 _FEATURES = ("locality", "compression")  # that a store of format 2 may need its reader to know
 MAX_PARTITIONS = 4096
+_CHUNK = 1 << 24  # bytes
 
 
 class StoreError(ValueError):
@@ -33,6 +36,18 @@ class StoreError(ValueError):
     """
 
 
+class DamageError(StoreError):
+    """A file of the partition `part` fails its checksum."""
+
+    def __init__(self, store: str, path: str, part: int) -> None:
+        super().__init__(store, path, part)
+        self.part = part
+
+    def __str__(self) -> str:
+        store, path, part = self.args
+        return f"Partition {part} of '{store}' is damaged: {path} fails its checksum"
+
+
 class ArrayEntry(Struct, frozen=True, array_like=True):
     offset: int
     dtype: str  # NumPy's name, with the byte order
@@ -43,11 +58,12 @@ class ArrayEntry(Struct, frozen=True, array_like=True):
         return math.prod(self.shape) * np.dtype(self.dtype).itemsize
 
 
-class File(Struct, frozen=True):
+class File(Struct, frozen=True, omit_defaults=True):
     path: str  # from the store's folder
     size: int
     checksum: str  # XXH3, 64 bits
     arrays: dict[str, ArrayEntry]
+    piece_checksums: int = 0  # the offset of their table, if there is one
 
 
 class Manifest(Struct, frozen=True):
@@ -87,7 +103,7 @@ def read_manifest(store: Location) -> Manifest:
         if store.info().type == fs.FileType.NotFound:
             raise StoreError(f"There is no store at '{store}': the path does not exist")
         raise StoreError(f"'{store}' is not a store: it has no {MANIFEST}")
-    with store.filesystem.open_input_stream((store / MANIFEST).path) as stream:
+    with store.files.open_input_stream((store / MANIFEST).path) as stream:
         text = stream.read()
     damaged = f"The {MANIFEST} of '{store}' is cut off or damaged"
     try:
@@ -119,9 +135,7 @@ def read_manifest(store: Location) -> Manifest:
 
 def check_files(store: Location, files: tuple[File, ...], part: int) -> None:
     """Refuse a partition with a missing or cut-off file."""
-    for file, info in zip(
-        files, store.filesystem.get_file_info([(store / f.path).path for f in files])
-    ):
+    for file, info in zip(files, store.files.get_file_info([(store / f.path).path for f in files])):
         if info.type != fs.FileType.File:
             raise StoreError(f"Partition {part} of '{store}' is missing its file {file.path}")
         if info.size != file.size:
@@ -135,13 +149,25 @@ def damage(what: str) -> StoreError:
     return StoreError(f"{what} are damaged; `raysample info --verify` names the file")
 
 
-def read_array(store: Location, files: tuple[File, ...], name: str) -> Array:
-    """One of a partition's arrays, without mapping or copying the others."""
+def read_array(store: Location, files: tuple[File, ...], name: str, part: int) -> Array:
+    """One of a partition's arrays, checked, without mapping or keeping the others."""
     file = next(file for file in files if name in file.arrays)
-    entry = file.arrays[name]
-    with store.filesystem.open_input_file((store / file.path).path) as stream:
-        stream.seek(entry.offset)
-        return np.frombuffer(stream.read_buffer(entry.size), entry.dtype).reshape(entry.shape)
+    entry, content = file.arrays[name], bytearray()
+    start = entry.offset - entry.offset % PIECE if file.piece_checksums else 0
+    if file.piece_checksums:
+        stop = min(-(-(entry.offset + entry.size) // PIECE) * PIECE, file.piece_checksums)
+        with store.files.open_input_file((store / file.path).path) as stream:
+            words = np.frombuffer(stream.read_at(stop - start, start), np.int64)
+            pieces = np.arange(-(-(stop - start) // PIECE))
+            sums = stream.read_at(8 * len(pieces), file.piece_checksums + 8 * start // PIECE)
+        if pages.checksums(words, pieces, start // PIECE).tobytes() != sums:
+            raise DamageError(str(store), file.path, part)
+        values = words.view(np.uint8)[entry.offset - start :][: entry.size]
+        return values.view(entry.dtype).reshape(entry.shape)
+    for chunk in checked_chunks(store, file, part):
+        content += chunk[max(entry.offset - start, 0) : max(entry.offset + entry.size - start, 0)]
+        start += len(chunk)
+    return np.frombuffer(content, entry.dtype).reshape(entry.shape)
 
 
 def read_whole(store: Location) -> Manifest:
@@ -152,16 +178,21 @@ def read_whole(store: Location) -> Manifest:
     return manifest
 
 
+def checked_chunks(store: Location, file: File, part: int) -> Iterator[bytes]:
+    """A file's content. If that has changed, an error follows the last chunk."""
+    check_files(store, (file,), part)
+    digest = xxhash.xxh3_64()
+    with store.files.open_input_stream((store / file.path).path) as stream:
+        while chunk := stream.read(_CHUNK):
+            digest.update(chunk)
+            yield chunk
+    if digest.hexdigest() != file.checksum:
+        raise DamageError(str(store), file.path, part)
+
+
 def verify_checksums(store: Location, manifest: Manifest) -> None:
     """Read every file, and refuse the first whose content has changed."""
     for part, files in enumerate(manifest.partitions):
-        check_files(store, files, part)
         for file in files:
-            digest = xxhash.xxh3_64()
-            with store.filesystem.open_input_stream((store / file.path).path) as stream:
-                while chunk := stream.read(1 << 24):
-                    digest.update(chunk)
-            if digest.hexdigest() != file.checksum:
-                raise StoreError(
-                    f"Partition {part} of '{store}' is damaged: {file.path} fails its checksum"
-                )
+            for _ in checked_chunks(store, file, part):
+                pass

@@ -1,21 +1,20 @@
 """One partition's arrays, read through memory maps."""
 
-import contextlib
-import mmap
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from pyarrow import fs
 
 from raysample.kernels import augment, book
 from raysample.kernels.jit import Array
 from raysample.kernels.ragged import Ragged
 from raysample.store.location import Location
-from raysample.store.manifest import Manifest, check_files
+from raysample.store.manifest import File, Manifest, check_files, checked_chunks, read_array
+from raysample.store.mapping import MappedFile, Opening, Stored
 from raysample.store.schema import EdgeType, NodeType, Schema
 
 EDGE_ARRAYS = ("edges", "time", "earliest", "weight", "weight_sum")  # with a row for each edge
@@ -29,21 +28,33 @@ class Partition:
     schema: Schema
     index: int
     parts: int
-    arrays: dict[str, Array]
+    stored: Mapping[str, Stored]
 
     def extended(self, arrays: dict[str, Array]) -> "Partition":
-        return replace(self, arrays=self.arrays | arrays)
+        more = {name: Stored(values) for name, values in arrays.items()}
+        return replace(self, stored={**self.stored, **more})
+
+    def array(self, name: str) -> Array:
+        """Checked as a whole. For some of its rows, `stored` is cheaper."""
+        return self.stored[name].whole()
 
     def get(self, edge_type: EdgeType, name: str) -> Array | None:
-        return self.arrays.get(f"{edge_type.id}/{name}")
+        found = self.stored.get(f"{edge_type.id}/{name}")
+        return None if found is None else found.whole()
+
+    def num_edges(self, edge_type: EdgeType) -> int:
+        return len(self.stored[f"{edge_type.id}/edges"].unchecked)
 
     def rules(self, edge_type: EdgeType) -> Array:
-        return np.array(self.arrays.get(f"{edge_type.id}/rules", ()), np.int64).reshape(-1, 4)
+        rules = self.get(edge_type, "rules")
+        return np.array(() if rules is None else rules, np.int64).reshape(-1, 4)
+
+    def adds_edges(self, edge_type: EdgeType) -> bool:
+        return augment.ADD_EDGES in self.rules(edge_type)[:, augment.KIND]
 
     def added(self, edge_type: EdgeType, nodes: Array) -> Ragged:
         """The (source, id) of each node's in-edges that rules add."""
-        rules = self.get(edge_type, "rules")
-        if rules is None or augment.ADD_EDGES not in rules[:, augment.KIND]:
+        if not self.adds_edges(edge_type):
             return Ragged(np.empty((0, 2), nodes.dtype), np.zeros(len(nodes) + 1, np.int64))
         num_dst = self.schema.ends(edge_type.key)[1].count
         ptr, edges = augment.added_edges(self.rules(edge_type), nodes, num_dst, edge_type.count)
@@ -52,8 +63,10 @@ class Partition:
     def ids(self, table: NodeType | EdgeType, rows: Array | None = None) -> Array:
         """The ids of some of the rows that it holds of a table, or of all."""
         if table.is_placed:
-            ids = placed_ids(table, self.arrays.__getitem__)
-            return ids if rows is None else ids[rows]
+            is_node = isinstance(table, NodeType)
+            stored = self.stored[f"{table.id}/ids" if is_node else f"{table.id}/edges"]
+            found = stored.whole() if rows is None else stored.take(rows)
+            return found if is_node else found[:, 1]
         if rows is None:
             count = book.num_owned(table.count, self.index, self.parts)
             rows = np.arange(count, dtype=self.schema.index_dtype)
@@ -63,65 +76,56 @@ class Partition:
         """The node of each of some columns, or of all."""
         return self.ids(self.schema.ends(edge_type.key)[1], columns)
 
-    def _destinations(self, edge_type: EdgeType) -> Array:
-        return np.repeat(self.nodes(edge_type), np.diff(self.arrays[f"{edge_type.id}/colptr"]))
 
-    def hidden(self, edge_type: EdgeType) -> Array:
-        """Whether a view hides each edge, in column order."""
-        edges, bits = self.arrays[f"{edge_type.id}/edges"], self.get(edge_type, "hidden")
-        hidden = np.zeros(len(edges), np.bool_)
-        if bits is not None:
-            hidden = np.unpackbits(bits, count=len(edges), bitorder="little").view(np.bool_)
-        if len(rules := self.rules(edge_type)):
-            augment.mark_dropped(rules, edges, self._destinations(edge_type), hidden)
-        return hidden
-
-    def edge_list(self, edge_type: EdgeType, keep: Array) -> dict[str, Array]:
-        """`src`, `dst`, `id` and any `time` of the edges where `keep` is true."""
-        edges = self.arrays[f"{edge_type.id}/edges"]
-        found = {"src": edges[:, 0], "dst": self._destinations(edge_type), "id": edges[:, 1]}
-        if (time := self.get(edge_type, "time")) is not None:
-            found["time"] = time
-        return {name: values[keep] for name, values in found.items()}
-
-
-def placed_ids(table: NodeType | EdgeType, array: Callable[[str], Array]) -> Array:
-    """The ids of a placed table's rows in one partition, whose arrays `array` gives by name."""
-    if isinstance(table, NodeType):
-        return array(f"{table.id}/ids")
-    return array(f"{table.id}/edges")[:, 1]
-
-
-def map_partition(store: Location, manifest: Manifest, index: int) -> Partition:
-    """Map a partition of a local store."""
-    check_files(store, manifest.partitions[index], index)
-    arrays = {}
+def map_partition(folder: Location, manifest: Manifest, index: int, opening: Opening) -> Partition:
+    """Map a partition from a local folder: the store's own, or a copy."""
+    check_files(folder, manifest.partitions[index], index)
+    stored: dict[str, Stored] = {}
     for file in manifest.partitions[index]:
-        with Path((store / file.path).path).open("rb") as stream:
-            memory = mmap.mmap(stream.fileno(), file.size, access=mmap.ACCESS_READ)
-        with contextlib.suppress(AttributeError, OSError):  # only Linux has huge pages
-            memory.madvise(mmap.MADV_HUGEPAGE)
-        for name, entry in file.arrays.items():
-            content = np.frombuffer(memory, np.uint8, entry.size, entry.offset)
-            arrays[name] = content.view(entry.dtype).reshape(entry.shape)
-    return Partition(manifest.schema, index, len(manifest.partitions), arrays)
+        mapped = MappedFile(opening, folder, file, index)
+        stored |= {name: mapped.array(name) for name in file.arrays}
+    return Partition(manifest.schema, index, len(manifest.partitions), stored)
+
+
+class _Fetched(Mapping[str, Stored]):
+    """A partition's arrays on another file system. Each is read when it is first used."""
+
+    def __init__(self, store: Location, files: tuple[File, ...], index: int) -> None:
+        self._read = partial(read_array, store, files, part=index)
+        self._arrays: dict[str, Stored | None] = {n: None for file in files for n in file.arrays}
+
+    def __getitem__(self, name: str) -> Stored:
+        found = self._arrays[name] or Stored(self._read(name))
+        self._arrays[name] = found
+        return found
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._arrays)
+
+    def __len__(self) -> int:
+        return len(self._arrays)
+
+
+def visitor(store: Location, manifest: Manifest) -> Callable[[int], Partition]:
+    """For a writer that takes one partition after another, and reads only some of its arrays."""
+    parts = len(manifest.partitions)
+    if store.is_local:
+        opening = Opening.of(store, manifest, range(parts))
+        return lambda index: map_partition(store, manifest, index, opening)
+    return lambda index: Partition(
+        manifest.schema, index, parts, _Fetched(store, manifest.partitions[index], index)
+    )
 
 
 def fetch_partition(store: Location, manifest: Manifest, index: int, folder: Location) -> None:
-    """Copy to a local folder those of a partition's files that it lacks."""
+    """Copy to a local folder those of a partition's files that it lacks, and check them."""
     for file in manifest.partitions[index]:
         if (target := Path((folder / file.path).path)).exists():
             continue
-        check_files(store, (file,), index)
         target.parent.mkdir(parents=True, exist_ok=True)
-        fs.copy_files(
-            (store / file.path).path,
-            partial := f"{target}.partial",
-            source_filesystem=store.filesystem,
-            destination_filesystem=folder.filesystem,
-            chunk_size=1 << 24,
-        )
-        Path(partial).replace(target)
+        with (unfinished := target.with_suffix(".partial")).open("wb") as stream:
+            stream.writelines(checked_chunks(store, file, index))
+        unfinished.replace(target)
 
 
 def pack_values(values: pa.Array) -> Array:

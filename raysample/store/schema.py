@@ -169,6 +169,11 @@ class Schema(Struct, frozen=True, kw_only=True, dict=True):
         return self.node_types + self.edge_types
 
     @cached_property
+    def edge_numbers(self) -> dict[str, int]:
+        """Each edge type's position, by its id."""
+        return {edge_type.id: number for number, edge_type in enumerate(self.edge_types)}
+
+    @cached_property
     def node_counts(self) -> NDArray[np.int64]:
         return np.array([t.count for t in self.node_types], np.int64)
 
@@ -209,6 +214,9 @@ class Schema(Struct, frozen=True, kw_only=True, dict=True):
             known = [edge_type.key for edge_type in self.edge_types]
             raise ValueError(f"The edge type must be one of {known} (got {key!r})")
         return found[0]
+
+    def edge_type_with_id(self, id_: str) -> EdgeType:
+        return self.edge_types[self.edge_numbers[id_]]
 
     def table(self, key: Any) -> NodeType | EdgeType:
         """The node or edge type of that name."""

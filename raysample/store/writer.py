@@ -12,12 +12,12 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
-import xxhash
 from filelock import FileLock, Timeout
 from pyarrow import fs
 
 from raysample.kernels.jit import Array
 from raysample.kernels.memory import LINE
+from raysample.store.checksums import CheckedOutput
 from raysample.store.location import Location
 from raysample.store.manifest import (
     FORMAT,
@@ -30,6 +30,7 @@ from raysample.store.manifest import (
     check_files,
     encode,
 )
+from raysample.store.waiting import stop_if_called_off
 
 _FOLDER = re.compile(r"data-[0-9a-f]{16}")
 _LOCK = ".raysample-lock"
@@ -59,28 +60,24 @@ class Draft:
     def write(self, name: str, arrays: Iterable[tuple[str, Array]]) -> File:
         """Write arrays one after the other, each starting on a cache line."""
         path = f"{self.folder}/{name}.bin"
-        entries, digest, size = {}, xxhash.xxh3_64(), 0
-        with self.store.filesystem.open_output_stream((self.store / path).path) as stream:
+        entries = {}
+        with self.store.files.open_output_stream((self.store / path).path) as stream:
+            output = CheckedOutput(stream)
             for key, array in arrays:
-                entry = entries[key] = ArrayEntry(size, array.dtype.str, array.shape)
+                entry = entries[key] = ArrayEntry(output.size, array.dtype.str, array.shape)
                 for chunk in _chunks(array):
-                    stream.write(chunk)
-                    digest.update(chunk)
-                padding = bytes(LINE - entry.size % LINE)
-                stream.write(padding)
-                digest.update(padding)
-                size += entry.size + len(padding)
-            if not entries:  # an empty file cannot be mapped
-                size = stream.write(bytes(LINE))
-                digest.update(bytes(LINE))
+                    stop_if_called_off()
+                    output.write(chunk)
+                output.write(bytes(LINE - entry.size % LINE))
+            table = output.finish()
         if not self.is_scratch:
             _sync(self.store / path)
-        return File(path, size, digest.hexdigest(), entries)
+        return File(path, output.size, output.checksum, entries, table)
 
     def publish(self, manifest: Manifest) -> Manifest:
         for part, files in enumerate(manifest.partitions):
             check_files(self.store, files, part)
-        filesystem, pending = self.store.filesystem, self.store / self.folder / MANIFEST
+        filesystem, pending = self.store.files, self.store / self.folder / MANIFEST
         with filesystem.open_output_stream(pending.path) as stream:
             stream.write(encode(manifest))
         for location in (pending, self.store / self.folder, self.store):
@@ -96,7 +93,7 @@ def _remove_unpublished(store: Location) -> None:
     for child in store.children():
         if _FOLDER.fullmatch(child.base_name) and child.base_name.encode() not in published:
             with contextlib.suppress(OSError):  # NFS keeps files that a reader has open
-                store.filesystem.delete_dir(child.path)
+                store.files.delete_dir(child.path)
 
 
 def _chunks(array: Array) -> Iterator[memoryview]:
@@ -118,7 +115,7 @@ def _sync(location: Location) -> None:
 def _published_text(store: Location) -> bytes:
     if (store / MANIFEST).info().type != fs.FileType.File:
         return b""
-    with store.filesystem.open_input_stream((store / MANIFEST).path) as stream:
+    with store.files.open_input_stream((store / MANIFEST).path) as stream:
         return bytes(stream.read())
 
 
@@ -143,14 +140,14 @@ def drafting(store: Location, overwrite: bool) -> Iterator[Draft]:
     draft = Draft(store, f"data-{secrets.token_hex(8)}")
     with contextlib.ExitStack() as stack:
         if store.is_local:
-            store.filesystem.create_dir(store.path)
+            store.files.create_dir(store.path)
             try:
                 stack.enter_context(FileLock((store / _LOCK).path, timeout=0))
             except Timeout:
                 raise StoreError(f"Another process is writing to '{store}'") from None
             _check_target(store, overwrite)
             _remove_unpublished(store)  # what a killed writer left may be what fills the disk
-        store.filesystem.create_dir((store / draft.folder).path)
+        store.files.create_dir((store / draft.folder).path)
         try:
             yield draft
         finally:
@@ -158,4 +155,4 @@ def drafting(store: Location, overwrite: bool) -> Iterator[Draft]:
                 published = _published_text(store)
                 if draft.folder.encode() not in published:
                     unused = store if is_new and not published else store / draft.folder
-                    store.filesystem.delete_dir(unused.path)
+                    store.files.delete_dir(unused.path)

@@ -3,7 +3,9 @@
 import json
 import os
 import signal
+import subprocess
 import sys
+import time
 
 import psutil
 import ray
@@ -38,6 +40,15 @@ def kill_other_workers():
     for victim in victims:
         victim.kill()
     return len(victims)
+
+
+def stop_actor(seconds):
+    """One of this node's, if it has any."""
+    for process in psutil.Process().parent().children():
+        if "Partition" in process.name():
+            script = f"kill -STOP {process.pid}; sleep {seconds}; kill -CONT {process.pid}"
+            return subprocess.Popen(script, shell=True, start_new_session=True).pid
+    return None
 
 
 def train(config):
@@ -78,9 +89,14 @@ def main(store):
         "worker": survives(graph, local, kill_workers),
         "node": survives(graph, local, lambda: kill_node(2)),
     }
-    homes = {home.node_id for own in graph.partitions._homes for home in own}
+    homes = {home.node_id for own in graph.partitions._replicas for _, home in own}
     graph.close()
     with raysample.serve_graph(store, replicas=2, cache_bytes=0) as graph:
+        began = time.monotonic()
+        equal["stopped"] = survives(
+            graph, local, lambda: ray.get(on(nodes[1], lambda: stop_actor(200)))
+        )
+        equal["stopped"] &= time.monotonic() - began < 100
         equal["replicas"] = survives(graph, local, lambda: kill_node(1))
     assert sum(node["Alive"] for node in ray.nodes()) < 3
     counts = {"nodes_with_partitions": len(homes), "nodes_with_trainers": len(dict(ranks))}

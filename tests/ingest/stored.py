@@ -5,7 +5,8 @@ import numpy as np
 from raysample.ingest.options import build_graph
 from raysample.store.location import Location
 from raysample.store.manifest import read_manifest
-from raysample.store.partition import map_partition, unpack_values
+from raysample.store.partition import unpack_values, visitor
+from raysample.store.runs import runs
 from raysample.store.schema import ARROW
 
 
@@ -14,10 +15,10 @@ class Stored:
         store = Location.of(path)
         manifest = read_manifest(store)
         self.schema, self.summary = manifest.schema, summary
-        self.parts = [map_partition(store, manifest, i) for i in range(len(manifest.partitions))]
+        self.parts = list(map(visitor(store, manifest), range(len(manifest.partitions))))
 
     def _whole(self, table, array, is_arrow=False):
-        found = [part.arrays[array] for part in self.parts]
+        found = [part.array(array) for part in self.parts]
         found = [np.array(unpack_values(a).to_pylist(), object) if is_arrow else a for a in found]
         whole = np.empty((table.count, *found[0].shape[1:]), found[0].dtype)
         for index, own in enumerate(found):
@@ -41,7 +42,11 @@ class Stored:
     def sampled(self, field, edge_type=None):
         """`src`, `dst` or `time` as the sampler sees them, by edge id."""
         own = self.schema.edge_type(edge_type)
-        lists = [part.edge_list(own, ~part.hidden(own)) for part in self.parts]
+        lists = [
+            {"id": run.ids, "src": run.src, "dst": run.dst, "time": run.get("time")}
+            for part in self.parts
+            for run in runs(part, own)
+        ]
         ids, values = (np.concatenate([one[k] for one in lists]) for k in ("id", field))
         assert np.array_equal(np.sort(ids), np.arange(own.count))
         return values[np.argsort(ids)]
@@ -58,7 +63,7 @@ class Stored:
 
     def content(self):
         """Every stored byte."""
-        return [{name: a.tobytes() for name, a in part.arrays.items()} for part in self.parts]
+        return [{name: part.array(name).tobytes() for name in part.stored} for part in self.parts]
 
 
 def built(path, *args, **options):

@@ -10,6 +10,7 @@ from raysample.kernels import book, buffers, random
 from raysample.kernels.ragged import Ragged
 from raysample.sampling import numbering
 from raysample.sampling.rows import Shards
+from raysample.store.mapping import Stored
 
 
 @given(st.integers(1, 3000), st.integers(-(2**63), 2**63 - 1))
@@ -27,7 +28,7 @@ def test_all_orders_of_a_short_shuffle_are_equally_likely():
 def test_gather_copies_rows_of_any_width(width, rows):
     rng = np.random.default_rng(0)
     table, ids = rng.integers(256, size=(500, width), dtype=np.uint8), rng.integers(500, size=rows)
-    shards = Shards([table[book.owned(part, 3)].copy() for part in range(3)], packed=False)
+    shards = Shards([Stored(table[book.owned(part, 3)].copy()) for part in range(3)], packed=False)
     assert np.array_equal(shards.take(ids), table[ids])
 
 

@@ -1,4 +1,7 @@
-"""Ids past 2^31, in a store of sparse files that holds only the few edges that are sampled."""
+"""Ids past 2^31, in a store of sparse files that holds only the few edges that are sampled.
+
+The files are so long that the check of their made-up checksums, in the background, never ends.
+"""
 
 import numpy as np
 import pytest
@@ -26,9 +29,7 @@ def store(tmp_path):
     nodes = NodeType(id="n0", key=NODE, count=NODES, columns={"y": Column("uint8")})
     edges = EdgeType(id="e0", key=(NODE, RELATION, NODE), count=EDGES)
     with drafting(Location.of(tmp_path / "g"), False) as draft:
-        files = [
-            File(f"{draft.folder}/{part}.bin", (1 << 36) + rows, "", arrays) for part in (0, 1)
-        ]
+        files = [File(f"{draft.folder}/{part}.bin", 1 << 39, "", arrays) for part in (0, 1)]
         for part, file in enumerate(files):
             with (tmp_path / "g" / file.path).open("wb") as stream:
                 stream.truncate(file.size)

@@ -14,6 +14,7 @@ from raysample import NeighborLoader, NeighborSampler, StoreError, open_graph, w
 from raysample.locality import adjacency, layout, regions, source
 from raysample.sampling.partitions import read_rows
 from raysample.store import manifest as manifests
+from raysample.store import mapping
 from raysample.store.location import Location
 from tests.graphs import RATES, community_graph, edges, plain_graph, same, stored, typed_graph
 from tests.loaders.kinds import KINDS, STORED
@@ -131,7 +132,7 @@ def test_wide_edge_attributes_lie_with_their_edges(tmp_path):
     graph = open_graph(stored(rich_graph(60, 90, 500, 0), tmp_path, locality=True))
     rates = graph.schema.edge_type(RATES)
     for partition in graph.partitions.held:
-        rows = partition.arrays[rates.column_array("edge_attr")]
+        rows = partition.array(rates.column_array("edge_attr"))
         assert (rows[:, 0] == 6 * partition.get(rates, "edges")[:, 1]).all()
 
 
@@ -219,6 +220,12 @@ def test_a_damaged_directory_is_an_error(tmp_path, place):
     with (path / file.path).open("r+b") as stream:
         stream.seek(file.arrays["n0/places"].offset)
         stream.write(np.int32(place).tobytes())
-    for read in (lambda g: g.column("x"), lambda g: NeighborLoader(g, [2], attrs=[])([0])):
-        with pytest.raises(StoreError, match="places are damaged"):
-            read(open_graph(path))
+    with pytest.raises(StoreError, match="part-0.bin fails its checksum"):
+        open_graph(path)
+    with (
+        mock.patch.object(mapping, "SMALL_STORE", 0),
+        mock.patch.object(mapping.MappedFile, "check"),
+    ):
+        for read in (lambda g: g.column("x"), lambda g: NeighborLoader(g, [2], attrs=[])([0])):
+            with pytest.raises(StoreError, match="places are damaged"):  # before a late check
+                read(open_graph(path))

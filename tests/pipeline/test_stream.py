@@ -3,6 +3,7 @@
 import logging
 import os
 import time
+from dataclasses import replace
 from itertools import count, islice
 
 import numpy as np
@@ -12,7 +13,7 @@ import pytest
 import ray
 
 from raysample.pipeline import execution, stream
-from tests.serving.processes import soon
+from tests.serving.processes import soon, stopped
 
 pytestmark = pytest.mark.usefixtures("local_ray")
 
@@ -101,6 +102,24 @@ def test_a_closed_stream_kills_no_worker_and_holds_up_no_other(start):
     left.stop()
     assert all(map(psutil.pid_exists, workers))
     assert set(column(rows.take(12 * STEPS), "pid")) & workers
+
+
+def test_steps_that_have_no_room_in_a_block_come_all_the_same(start):
+    whole = stage()
+    short = replace(whole, make_rows=lambda steps: whole.make_rows(steps[:20]))
+    rows = start(short, tickets(count())).take(12 * STEPS)
+    assert column(rows, "step") == list(range(12 * STEPS))
+    rows = execution.dataset(short, list(tickets(range(3)))).take_all()
+    assert [row["step"] for row in rows] == list(range(3 * STEPS))
+
+
+def test_a_stopped_worker_costs_only_time(start, monkeypatch):
+    rows = start(stage(0.002), tickets(count()))
+    worker, *_ = warm_workers(rows)
+    monkeypatch.setattr(stream, "STALL_SECONDS", 2)
+    with stopped(worker):
+        steps = column(rows.take(30 * STEPS), "step")
+    assert steps == list(range(steps[0], steps[0] + 30 * STEPS))
 
 
 def test_a_dataset_that_is_left_early_spares_the_users_workers():

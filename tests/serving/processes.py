@@ -1,5 +1,6 @@
 """Finding and killing the processes of a test's own Ray."""
 
+import contextlib
 import os
 import signal
 import time
@@ -28,6 +29,15 @@ def kill_workers():
     for worker in workers():
         if worker.is_running():
             os.kill(worker.pid, signal.SIGKILL)
+
+
+@contextlib.contextmanager
+def stopped(pid):
+    os.kill(pid, signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        os.kill(pid, signal.SIGCONT)
 
 
 def living_actors(name):

@@ -1,15 +1,29 @@
 from unittest import mock
 
-from ray.exceptions import ObjectLostError
+import pytest
+from ray.exceptions import ObjectLostError, RayTaskError
 
 from raysample.serving import calls
+from raysample.store.manifest import DamageError
+
+DAMAGE = RayTaskError("run", "", DamageError("store", "part-3.bin", 3))
 
 
-def test_an_answer_that_is_lost_with_its_node_is_asked_for_again():
-    submit = mock.Mock()
+def call(*outcomes):
+    """The result from two replicas whose calls end in these ways, and who was asked."""
+    submit, replicas = mock.Mock(), [calls.Replica("first"), calls.Replica("second")]
     with (
-        mock.patch("ray.wait", lambda refs, **_: (refs, [])),
-        mock.patch("ray.get", side_effect=[ObjectLostError("00", None, ""), "rows"]),
+        mock.patch("ray.wait", lambda references, **_: (references, [])),
+        mock.patch("ray.get", side_effect=outcomes),
     ):
-        assert calls.call({3: ["first", "second"]}, submit) == {3: "rows"}
-    assert submit.call_args_list == [mock.call(3, "first"), mock.call(3, "second")]
+        return calls.call({3: replicas}, submit), [one.args[1] for one in submit.call_args_list]
+
+
+@pytest.mark.parametrize("fault", [ObjectLostError("00", None, ""), DAMAGE])
+def test_a_lost_or_damaged_answer_is_asked_of_the_next_replica(fault):
+    assert call(fault, "rows") == ({3: "rows"}, ["first", "second"])
+
+
+def test_damage_to_all_replicas_names_the_file():
+    with pytest.raises(DamageError, match="part-3.bin"):
+        call(DAMAGE, DAMAGE)
