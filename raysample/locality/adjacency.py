@@ -12,18 +12,20 @@ from raysample.kernels import book, clusters, ragged
 from raysample.kernels.clusters import Adjacency
 from raysample.kernels.jit import Array, default_threads
 from raysample.locality.source import STRETCH_EDGES, Source, stretches
-from raysample.locality.spill import Spill
+from raysample.locality.spill import Spill, for_each_vertex, stored_copy
 from raysample.store.edges import sort_by_column
 from raysample.store.schema import integers_up_to
 
 WINDOW_ENTRIES = 1 << 24  # that are sorted in memory at once
+_WINDOW_VERTICES = 1 << 22
 
 
 def of_store(source: Source, sizes: Array, scratch: Path) -> tuple[Adjacency, Array]:
     """The graph, and an order in which to visit its vertices."""
     schema, dtype = source.schema, integers_up_to(len(sizes))
     entries = sum(t.count * (1 if t.mirrors else 2) for t in schema.edge_types)
-    windows = max(-(-entries // WINDOW_ENTRIES), 1)  # the partition book deals out the vertices
+    # The partition book deals out the vertices.
+    windows = max(-(-entries // WINDOW_ENTRIES), -(-len(sizes) // _WINDOW_VERTICES), 1)
     spill, firsts = Spill(scratch / "pairs", windows), ragged.offsets(schema.node_counts)
     for edge_type, ends in zip(schema.edge_types, schema.end_numbers):
         first_src, first_dst = firsts[ends].astype(dtype)
@@ -34,19 +36,20 @@ def of_store(source: Source, sizes: Array, scratch: Path) -> tuple[Adjacency, Ar
             if not edge_type.mirrors:  # or they bring the other direction
                 spill.add(src, {"neighbors": dst})
 
-    starts, degrees, visits = np.empty_like(sizes), np.empty_like(sizes), []
+    starts, degrees = (for_each_vertex(len(sizes), np.int64, scratch) for _ in range(2))
+    visits = for_each_vertex(len(sizes), dtype, scratch)
     with (path := scratch / "neighbors").open("wb") as file:
-        done = 0
+        done = visited = 0
         for window in source.progress.track(range(windows), "Sorting edges"):
             vertices = np.arange(window, len(sizes), windows, dtype=dtype)
             colptr, neighbors = _sorted(spill, window, len(vertices), dtype)
             owned = book.owned(window, windows)
             starts[owned], degrees[owned] = colptr[:-1].astype(np.int64) + done, np.diff(colptr)
-            visits.append(vertices[_leaves_first(degrees[owned])])
-            done += len(neighbors)
+            visits[visited:][: len(vertices)] = vertices[_leaves_first(degrees[owned])]
+            done, visited = done + len(neighbors), visited + len(vertices)
             file.write(neighbors)
     graph = Adjacency(starts, degrees, _mapped(path, dtype), np.empty(0, np.int64), sizes)
-    return graph, np.concatenate(visits)
+    return graph, visits
 
 
 def _sorted(spill: Spill, window: int, count: int, dtype: Any) -> tuple[Array, Array]:
@@ -67,7 +70,11 @@ def contracted(
     dtype = graph.neighbors.dtype
     member_ptr, pairs = sort_by_column(labels, labels, 1, count, dtype)
     members = np.ascontiguousarray(pairs[:, 1])
-    entry_ptr = ragged.offsets(graph.degrees[members])[member_ptr]
+    del pairs
+    entry_ptr, sizes = (
+        ragged.offsets(sums_by(labels, graph.degrees, count)),
+        sums_by(labels, graph.sizes, count),
+    )
     degrees, votes = np.zeros((2, count), np.int64)
     paths = [scratch / f"{name}-{count}" for name in ("neighbors", "weights")]
     with paths[0].open("wb") as neighbors_file, paths[1].open("wb") as weights_file:
@@ -78,12 +85,19 @@ def contracted(
             total = clusters.contract(graph, vertices, labels, votes, degrees, neighbors, weights)
             neighbors_file.write(neighbors[:total])
             weights_file.write(weights[:total])
-    ptr, sizes = ragged.offsets(degrees), np.bincount(labels, graph.sizes, count).astype(np.int64)
+    ptr, sizes = ragged.offsets(degrees), stored_copy(sizes, scratch)
+    degrees, ptr = stored_copy(degrees, scratch), stored_copy(ptr, scratch)
     coarse = Adjacency(
         ptr[:-1], degrees, _mapped(paths[0], dtype), _mapped(paths[1], np.int64), sizes
     )
     visits = [some.start + _leaves_first(degrees[some]) for some in stretches(ptr, WINDOW_ENTRIES)]
     return coarse, np.concatenate(visits).astype(dtype)
+
+
+def sums_by(labels: Array, values: Array, count: int) -> Array:
+    """As `np.bincount`, which would copy both."""
+    np.add.at(sums := np.zeros(count, np.int64), labels, values)
+    return sums
 
 
 def _leaves_first(degrees: Array) -> Array:

@@ -16,6 +16,7 @@ from msgspec.structs import replace
 from raysample.locality import compression, order
 from raysample.locality.moving import Move
 from raysample.locality.source import Source
+from raysample.locality.spill import stored_copy
 from raysample.sampling.indexing import with_indexes
 from raysample.store.location import Location
 from raysample.store.manifest import Manifest
@@ -94,7 +95,7 @@ class Layout:
         if not self.is_ordered(schema):
             nodes = {t.id: order.by_id(schema, t, parts) for t in schema.node_types}
             return Move(source, replace(schema, regions=()), parts, nodes, scratch)
-        sizes = order.vertex_sizes(source, schema)
+        sizes = stored_copy(order.vertex_sizes(source, schema), scratch)
         if schema.is_ordered:  # it stays, and with it each rank's share
             found = order.stored(source)
         else:

@@ -7,6 +7,7 @@ METIS can bisect it in memory, and on the way back single vertices move to where
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -50,7 +51,7 @@ class Cutter:
                 regions = regions[labels]
         if regions is None:
             regions = self._bisected(graph)
-        loads = np.bincount(regions, graph.sizes, self.count).astype(np.int64)
+        loads = adjacency.sums_by(regions, graph.sizes, self.count)
         most = int(_SLACK * graph.sizes.sum() / self.count)
         self._repeat(
             lambda vertices: clusters.refine(graph, vertices, most, regions, loads),
@@ -63,10 +64,11 @@ class Cutter:
         labels, loads = np.arange(len(visits), dtype=visits.dtype), graph.sizes.copy()
         votes, seen = np.zeros(len(visits), np.int64), np.empty(len(visits) + 1, visits.dtype)
         most = int(graph.sizes.sum()) // (2 * self.count)
-        self._repeat(
-            lambda vertices: clusters.propagate(graph, vertices, most, labels, loads, votes, seen),
-            visits, _CLUSTER_ROUNDS, "Finding clusters",
-        )  # fmt: skip
+        move = partial(
+            clusters.propagate, graph, most=most, labels=labels, loads=loads, votes=votes, seen=seen
+        )
+        self._repeat(move, visits, _CLUSTER_ROUNDS, "Finding clusters")
+        del move, votes, seen
         clusters.join_loners(graph, most, labels, loads)
         numbers = np.cumsum(loads > 0, dtype=labels.dtype)
         return numbers[labels] - 1, int(numbers[-1])

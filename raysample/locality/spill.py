@@ -1,5 +1,6 @@
 """Sorting rows into partitions through scratch files, in time that is linear in their bytes."""
 
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,8 @@ import pyarrow as pa
 from raysample.kernels import book
 from raysample.kernels.jit import Array
 from raysample.store.partition import pack_values, unpack_values
+
+_LONG = 1 << 22
 
 
 class Spill:
@@ -67,6 +70,20 @@ class Spill:
         for name, pieces in packed.items():
             found[name] = pack_values(pa.concat_arrays(pieces).take(order))
         return found
+
+
+def for_each_vertex(count: int, dtype: Any, folder: Path) -> Array:
+    """An empty vector. A long one lies in a scratch file, which the system can page out."""
+    if count < _LONG:
+        return np.empty(count, dtype)
+    with tempfile.TemporaryFile(dir=folder) as file:
+        np.zeros(count, dtype).tofile(file)  # in a sparse file, a full disk would be a crash
+        return np.asarray(np.memmap(file, dtype, "r+"))
+
+
+def stored_copy(values: Array, folder: Path) -> Array:
+    (copy := for_each_vertex(len(values), values.dtype, folder))[:] = values
+    return copy
 
 
 def _take(values: Any, positions: Array) -> Any:

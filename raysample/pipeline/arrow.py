@@ -17,7 +17,7 @@ from raysample.sampling.attributes import Attributes, id_field
 from raysample.sampling.block import Block, Field, GroupRecipe
 from raysample.store.schema import Schema
 
-_SAMPLING_BYTES = 256 << 20  # for one hop of a ticket
+_SAMPLING_BYTES = 192 << 20  # for one hop of a ticket
 
 
 def column_name(schema: Schema | None, key: Field) -> str:

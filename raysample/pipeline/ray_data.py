@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from ray.data import DataIterator, Dataset
 
     from raysample.pipeline.execution import Stage
+    from raysample.pipeline.stream import Stream
 
 # A short epoch's start-up is worth the memory for making its first batches during the last one.
 _SHORT_EPOCH_BYTES = 256 << 20
@@ -116,7 +117,7 @@ class RayDataRunner:
             return threads.assemble(reader.blocks(stream.take(count)), assembler)
 
         return _Pipeline(
-            recipe, schedule, epoch, assemble, stream.close, epoch_bytes <= _SHORT_EPOCH_BYTES
+            recipe, schedule, epoch, assemble, stream, epoch_bytes <= _SHORT_EPOCH_BYTES
         )
 
     def close(self) -> None:
@@ -161,14 +162,14 @@ class _Pipeline:
         schedule: Schedule,
         epoch: int,
         assemble: Callable[[int], Generator[Unfinished, None, None]],  # the next so many
-        stop: Callable[[], None],
+        stream: "Stream",
         is_short: bool,
     ) -> None:
         self._made_for = recipe, replace(schedule, resumed={})
         self._first_epoch = self._epoch = epoch
-        self._assemble, self._is_short = assemble, is_short
+        self._assemble, self._stream, self._is_short = assemble, stream, is_short
         self._closing = contextlib.ExitStack()
-        self._closing.callback(stop)
+        self._closing.callback(stream.close)
         self.close = weakref.finalize(self, self._closing.close)
         self._endless: Iterator[Unfinished] | None = None
         self._resting: list[threading.Timer] = []
@@ -178,6 +179,8 @@ class _Pipeline:
         self._resting = [timer := threading.Timer(REST_SECONDS, _end_rest, [weakref.ref(self)])]
         timer.daemon = True
         timer.start()
+        if self._endless is None:
+            self._stream.rest()
 
     def claim(self) -> bool:
         """Of a pass and the timer, only one succeeds."""
@@ -205,7 +208,7 @@ class _Pipeline:
     def release(self) -> None:
         """Close, and let go of the blocks that were made ahead."""
         self.close()
-        del self._assemble, self._endless
+        del self._assemble, self._stream, self._endless
 
 
 def _end_rest(reference: "weakref.ref[_Pipeline]") -> None:

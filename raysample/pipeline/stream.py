@@ -51,12 +51,14 @@ class Stream:
         self._wake: SimpleQueue[None] = SimpleQueue()
         self._left: pa.Table | None = None
         self._closed = threading.Event()
-        self._thread = threading.Thread(None, self._fill, _NAME, (stage, tickets), daemon=True)
+        self._maker = _Maker(stage, tickets)
+        self._thread = threading.Thread(None, self._fill, _NAME, daemon=True)
         self._thread.start()
         cluster.stop_before_shutdown(self)
 
     def take(self, count: int) -> Iterator[pa.Table]:
         """The next `count` rows."""
+        _unread.discard(self._maker)
         while count:
             cluster.require()
             table = self._left or self._next_block()
@@ -64,10 +66,14 @@ class Stream:
             count -= len(taken)
             yield taken
 
+    def rest(self) -> None:
+        """Say that nothing will be taken for now."""
+        _unread.add(self._maker)
+
     def close(self) -> None:
         """Start nothing more. An execution under way runs on to its end, in the background."""
         self._closed.set()
-        _abandoned.add(self._thread)
+        self.rest()
         self._wake.put(None)
         self._ready.put(RuntimeError("The pipeline was closed in mid-epoch"))
 
@@ -84,11 +90,10 @@ class Stream:
             raise block
         return block
 
-    def _fill(self, stage: execution.Stage, tickets: Iterator[Array]) -> None:
+    def _fill(self) -> None:
         waiting.follow(self._closed)
-        maker = _Maker(stage, tickets)
         try:
-            for table in maker.tables():
+            for table in self._maker.tables():
                 self._ready.put(table)
                 while not self._closed.is_set() and self._ready.qsize() >= _BLOCKS:
                     self._wake.get()
@@ -98,10 +103,10 @@ class Stream:
             cause = error.cause if isinstance(error, RayTaskError) else None
             is_users = isinstance(cause, StoreError | TooLargeError | TimeoutError)
             self._ready.put(cause if is_users else error)
-        maker.wait(_STOP_SECONDS)
+        self._maker.wait(_STOP_SECONDS)
 
 
-_abandoned: weakref.WeakSet[threading.Thread] = weakref.WeakSet()  # those of closed streams
+_unread: "weakref.WeakSet[_Maker]" = weakref.WeakSet()  # of streams that rest or are closed
 
 
 def _next_of(queue: SimpleQueue[Item], seconds: float) -> Item:
@@ -118,8 +123,8 @@ class _Maker:
     """Turns tickets into blocks: through executions, or else in this process.
 
     This process samples the first few steps, which is quicker than to start an execution. It goes
-    on while a closed stream still keeps the workers busy, since Ray would start cold ones. And it
-    samples what an execution leaves out, or owes when it stalls.
+    on while a stream that nobody reads keeps the workers busy, since Ray would start cold ones.
+    And it samples what an execution leaves out, or owes when it stalls.
     """
 
     def __init__(self, stage: execution.Stage, tickets: Iterator[Array]) -> None:
@@ -133,7 +138,7 @@ class _Maker:
         tasks = execution.concurrency(self._stage)
         for steps in self._tickets:
             piece = -(-len(steps) // _PIECES)
-            while len(steps) and (self._seconds_a_step is None or _are_workers_taken()):
+            while len(steps) and (self._seconds_a_step is None or self._are_workers_taken()):
                 yield from self._made_here(steps[:piece])
                 steps = steps[piece:]
             if len(steps):
@@ -145,6 +150,10 @@ class _Maker:
         """For the last execution to end."""
         if self._execution is not None:
             self._execution.join(seconds)
+
+    def _are_workers_taken(self) -> bool:
+        threads = (other._execution for other in _unread.copy() if other is not self)
+        return any(thread is not None and thread.is_alive() for thread in threads)
 
     def _cut_to_fit(self, tickets: Iterator[Array]) -> Iterator[Array]:
         for steps in tickets:
@@ -177,6 +186,7 @@ class _Maker:
             try:
                 chunk = _next_of(chunks, STALL_SECONDS + _STALL_FACTOR * task_seconds)
             except Empty:
+                self._execution = None
                 yield from self._made_here(steps)
                 return
             if isinstance(chunk, Exception):
@@ -187,10 +197,6 @@ class _Maker:
                 self._fitting_steps = len(chunk)
                 yield from self._made_here(steps[:left_out])
                 steps = steps[left_out:]
-
-
-def _are_workers_taken() -> bool:
-    return any(map(threading.Thread.is_alive, _abandoned.copy()))
 
 
 def _execute(rows: Dataset, chunks: SimpleQueue[pa.RecordBatch | Exception]) -> None:

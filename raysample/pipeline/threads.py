@@ -24,7 +24,7 @@ Result = TypeVar("Result")
 Unfinished: TypeAlias = Callable[[], Any]  # the trainer's thread calls it, and gets the batch
 
 _GROUP_BYTES = 96 << 20
-_SAMPLING_BYTES = 112 << 20  # for one hop of a group
+_SAMPLING_BYTES = 72 << 20  # for one hop of a group
 _GROWTH = 1.02  # of the steps in a group, with each one that has room
 _FETCH_BYTES = 1 << 30  # of the batches whose remote rows are requested together
 _FETCHES = 2  # at once, so that one keeps the link busy while the other needs the CPU

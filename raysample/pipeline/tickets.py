@@ -10,7 +10,7 @@ import numpy as np
 from raysample.kernels.jit import Array
 
 # A block is large enough for Ray's costs to vanish, and small enough to come soon.
-BLOCK_BYTES, BLOCK_STEPS = 64 << 20, 256
+BLOCK_BYTES, BLOCK_STEPS = 48 << 20, 256
 _ENOUGH_STEPS = 32  # a block that has so many takes only half of those bytes
 _SHARED_FACTOR = 4  # short epochs mean a small graph, whose steps are quick
 

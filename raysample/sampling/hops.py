@@ -123,7 +123,8 @@ class _Source:
         ends, keys, sizes = self._schema.end_numbers, self._seeds.keys, known.sizes
         sieve_keys = [np.zeros(len(known.values), np.int32)]
         sieve_keys += [self.trees.of_nodes + 1] if self.trees else []
-        ptr = offsets(sizes * len(sieve_keys) // sieve.NODES_PER_WORD + 1)
+        # What passes for the whole batch by mistake is sifted again for each tree.
+        ptr = offsets(sizes * (6 if self.trees else 1) // sieve.NODES_PER_WORD + 1)
         words = np.zeros(ptr[-1], np.int64)
         for some_keys in sieve_keys:
             sieve.fill(*known, some_keys, words, ptr)
