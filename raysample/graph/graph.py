@@ -164,18 +164,15 @@ class Graph:
                 f"'{name}' is {spec!r}, but the attributes of {table.key!r} are {known}"
             )
         if isinstance(spec, str) and spec in masks.names(table):
-            return Computed(
-                table.count, lambda ids: self.rows(table, spec, ids).numpy()
-            ).stretches()
+            mask = Computed(table.count, lambda ids: self.rows(table, spec, ids).numpy())
+            return mask.stretches()
         values = self.rows(table, spec) if isinstance(spec, str) else spec
         return iter([choices.checked_mask(table, values, name)])
 
     def chosen_nodes(self, table: NodeType, spec: Any, name: str) -> Array:
         """int64: the ids that a user's mask, or its name, chooses."""
-        if (
-            isinstance(spec, str)
-            and (ids := masks.indexed(self.partitions, table, spec)) is not None
-        ):
+        ids = masks.indexed(self.partitions, table, spec) if isinstance(spec, str) else None
+        if ids is not None:
             return ids.astype(np.int64)
         found, start = [], 0
         for stretch in self._mask(table, spec, name):
@@ -188,9 +185,8 @@ class Graph:
         found = masks.indexed(self.partitions, edge_type, spec) if isinstance(spec, str) else None
         if found is not None:
             return list(found.T.copy())
-        return splits.list_edges(
-            self.partitions, edge_type, self.edge_choice(edge_type, spec, name)
-        )
+        choice = self.edge_choice(edge_type, spec, name)
+        return splits.list_edges(self.partitions, edge_type, choice)
 
     def shown_edges(self, edge_type: EdgeType, dtype: Any) -> tuple[Array | None, Array]:
         """The ids of all edges that it shows, unless that is every id; and their `edge_index`."""

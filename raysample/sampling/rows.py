@@ -30,7 +30,8 @@ class Shards:
     """One array's pieces, split by the partition book. A piece that no id needs may be None."""
 
     def __init__(self, pieces: Sequence[Stored | None], packed: bool) -> None:
-        self._packed, self._guards = packed, Guards(() if packed else pieces)
+        is_guarded = not packed and any(piece and piece.guard for piece in pieces)
+        self._packed, self._guards = packed, Guards(pieces) if is_guarded else None
         arrays = [None if piece is None else piece.unchecked for piece in pieces]
         self._pieces: list[Any] = arrays
         if packed:
@@ -42,7 +43,7 @@ class Shards:
 
     def prepare(self, ids: Array) -> None:
         """Have the disk read the rows side by side, and check them. `take` does this too."""
-        if self._guards.unsettled:
+        if self._guards and self._guards.unsettled:
             self._guards.before(ids)
 
     def take(

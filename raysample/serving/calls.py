@@ -149,7 +149,8 @@ class _Call:
             self._first_loss = time.monotonic()
         elif time.monotonic() - self._first_loss > PATIENCE and not self.attempts:
             raise RuntimeError(
-                f"Partition {self._part} has had no actor for {PATIENCE:.0f} s: no node has room"
+                f"Partition {self._part}{_place(self._replicas)} has had no actor for "
+                f"{PATIENCE:.0f} s: its node cannot be reached, and no other has room"
             ) from error
         else:
             time.sleep(0.2)
@@ -160,8 +161,7 @@ class _Call:
         for actor in (replica.actor for replica in asked if hash(replica.actor) not in _pings):
             _pings[hash(actor)] = _Ping(actor.ping.remote(), now)
         homes = [replica.home for replica in asked if replica.home]
-        place = " and".join(f" on node {home.address}" for home in homes)
-        has_started = len(homes) == len(asked)
+        place, has_started = _place(asked), len(homes) == len(asked)
         if has_started and (silence > PATIENCE or self._is_stuck(homes[-1], silence)):
             raise TimeoutError(
                 f"The actor of partition {self._part}{place} has not answered for {silence:.0f} s. "
@@ -185,6 +185,10 @@ class _Call:
             there = NodeAffinitySchedulingStrategy(home.node_id, soft=False)
             self._node_probe = _do_nothing.options(scheduling_strategy=there).remote()
         return silence > STUCK and _has_succeeded(self._node_probe)
+
+
+def _place(replicas: Sequence[Replica]) -> str:
+    return " and".join(f" on node {home.address}" for _, home in replicas if home)
 
 
 def _has_succeeded(reference: Any) -> bool:

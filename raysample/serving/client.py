@@ -66,10 +66,8 @@ class ServedPartitions:
             self.kernel = home.kernel
             self.identity = f"{home.actor_id}/{local_reads}/{cache_bytes}"
             asked = {"kernel": kernel, "replicas": replicas}
-            for option, running in {
-                "kernel": self.kernel,
-                "replicas": len(self._actors[0]),
-            }.items():
+            found = {"kernel": self.kernel, "replicas": len(self._actors[0])}
+            for option, running in found.items():
                 if asked[option] not in (None, running):
                     raise ValueError(
                         f"'{option}' is {asked[option]!r}, but {name!r} is being served with "

@@ -73,8 +73,8 @@ def test_likely_slips_are_remarked_on(build, write):
 
 
 def test_keys_with_one_hash_are_told_apart(monkeypatch):
-    codes = numbering._codes
-    monkeypatch.setattr(numbering, "_codes", lambda keys, salt: codes(keys, salt) % 4)
+    codes = numbering.codes
+    monkeypatch.setattr(numbering, "codes", lambda keys, salt: codes(keys, salt) % 4)
     numbered = numbering.number([pa.array(list("cabd"))], is_text=True)
     assert numbered.salt > 0
     assert numbered.ids(pa.array([*"abcdefgh", None])).tolist() == [0, 1, 2, 3] + [-1] * 5

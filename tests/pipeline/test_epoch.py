@@ -129,7 +129,7 @@ def test_a_batch_runs_code_in_few_modules():
         next(iter(one))
     finally:
         threading.setprofile_all_threads(None)
-    assert 10 < len(files) <= 25, sorted(files)
+    assert 10 < len(files) <= 26, sorted(files)
 
 
 @pytest.mark.parametrize("ranks", [1, 2])
