@@ -139,6 +139,12 @@ def cold(found: dict[str, list[Any]]) -> None:
     found["limits"].append([what, ours["kb"], 32, "kB"])
 
 
+def growth(found: dict[str, list[Any]]) -> None:
+    from benchmarks import growth
+
+    found.update(growth.measure())
+
+
 def huge(found: dict[str, list[Any]]) -> None:
     from benchmarks import huge
 
@@ -153,7 +159,7 @@ def scale(found: dict[str, list[Any]]) -> None:
 
 PARTS: dict[str, Any] = {case.graph: partial(loaders, case.graph) for case in cases.CASES}
 PARTS |= {part.__name__: part for part in (views, step, machines, start, build, scale, bess)}
-PARTS |= {part.__name__: part for part in (order, cuts, learning, probes, cold, huge)}
+PARTS |= {part.__name__: part for part in (order, cuts, learning, probes, cold, huge, growth)}
 PARTS |= {f"network-{name}": partial(network, name) for name in ("communities", "github", "large")}
 
 

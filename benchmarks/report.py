@@ -70,6 +70,11 @@ def _network_row(row: dict[str, Any]) -> list[str]:
     return [f"`{row['graph']}`", row["name"], size, megabytes, *(times.get(r, "") for r in RATES)]
 
 
+def _limit_row(what: str, value: float, most: float | None, unit: str) -> list[str]:
+    verdict = "" if most is None else f"{'meets' if value <= most else 'misses'} {most:g} {unit}"
+    return [what, f"{_rounded(value)} {unit}".strip(), verdict.strip()]
+
+
 def tables(found: dict[str, list[Any]]) -> str:
     sampler, *loaders = _INTERFACES.values()
     head = [
@@ -89,14 +94,7 @@ def tables(found: dict[str, list[Any]]) -> str:
         ]
         for own in found.get("rows", ())
     )
-    limits = (
-        [
-            what,
-            f"{value:.3g} {unit}".strip(),
-            f"{'meets' if value <= most else 'misses'} {most:g} {unit}".strip(),
-        ]
-        for what, value, most, unit in found.get("limits", ())
-    )
+    limits = (_limit_row(*row) for row in found.get("limits", ()))
     return (
         _table(head, *map(_cell_row, found.get("cells", ())))
         + _table(["Work", "Peer", "Peer's time", "Ours"], *rows)

@@ -1,7 +1,8 @@
 """Every node's embedding, as Parquet with the columns key and embedding.
 
 The model is what a training job wrote with --save. With types, each has a folder in --out. A model
-that uses times sees the graph as it is after its last event.
+that uses times sees the graph as it is after its last event. The graph may be a later one than
+that of training, if it has the same features by name.
 """
 
 import argparse
@@ -18,8 +19,10 @@ import pyarrow.parquet as pq
 import ray.data
 import temporal
 import torch
+from matching import Matches
 from sage import Sage, features
 from torch import Tensor
+from torch_geometric.data import Data
 
 import raysample
 from raysample.store.times import from_keys
@@ -40,18 +43,15 @@ class Embedder:
         )
         self.model.load_state_dict(saved["weights"])
         self.model.eval().requires_grad_(False)
+        self.matches = Matches.of(saved["features"], graph)
         if self.spec:
             fits = schema.times and list(self.spec["edges"]) == [t.key for t in schema.edge_types]
         else:
-            fits = (
-                not schema.heterogeneous
-                and features(graph.column("x", [0])).size(1) == saved["sizes"][0]
-            )
+            fits = not schema.heterogeneous and saved["sizes"][0] == features(
+                self.matches(Data(x=graph.column("x", [0]))).x
+            ).size(1)
         if not fits:
             raise ValueError("The model was trained on a graph with other types or features")
-        for what, names in harness.feature_names(graph).items():
-            if saved["features"].get(what, names) != names:
-                raise ValueError(f"The model was trained on other columns or categories in {what}")
         self.attrs = temporal.attrs(self.spec) if self.spec else ["x"]
         if self.spec:
             temporal.check_keys(self.spec, graph)
@@ -84,7 +84,7 @@ class Embedder:
         return pa.table({"key": self.graph.node_keys(ids, key), "embedding": embedding})
 
 
-def sampled(embedder: Embedder, key: str, out: Path, batch_size: int) -> None:
+def sampled(embedder: Embedder, key: str, ids: range, out: Path, batch_size: int) -> None:
     """Sample around each node as in training, and run the model in Ray Data's tasks."""
     times = (
         {"input_time": embedder.now, "temporal_strategy": "last"}
@@ -94,7 +94,8 @@ def sampled(embedder: Embedder, key: str, out: Path, batch_size: int) -> None:
     loader = raysample.NeighborLoader(
         embedder.graph,
         embedder.fanouts,
-        (key, None),
+        (key, torch.arange(ids.start, ids.stop) if ids.start else None),
+        transform=embedder.matches,
         attrs=embedder.attrs,
         batch_size=batch_size,
         seed=0,
@@ -105,7 +106,9 @@ def sampled(embedder: Embedder, key: str, out: Path, batch_size: int) -> None:
     def embed(rows: pa.Table) -> Iterator[pa.Table]:
         for batch in decode(rows):
             seeds = batch[key] if embedder.graph.schema.heterogeneous else batch
-            yield embedder.table(key, seeds.input_id, embedder.whole(batch, key).numpy())
+            yield embedder.table(
+                key, seeds.input_id + ids.start, embedder.whole(batch, key).numpy()
+            )
 
     embeddings: ray.data.Dataset = loader.to_dataset(epochs=1).map_batches(
         embed, batch_format="pyarrow", batch_size=None
@@ -116,7 +119,13 @@ def sampled(embedder: Embedder, key: str, out: Path, batch_size: int) -> None:
         pq.write_table(table, out / f"part-{number:06}.parquet")
 
 
-def exact(embedder: Embedder, folders: dict[str, Path], scratch: Path, batch_size: int) -> None:
+def exact(
+    embedder: Embedder,
+    wanted: dict[str, range],
+    folders: dict[str, Path],
+    scratch: Path,
+    batch_size: int,
+) -> None:
     """Layer by layer with all neighbors. Each layer's rows wait on disk for the next."""
     graph, below = embedder.graph, dict[str, np.ndarray]()
     for depth in range(len(embedder.fanouts)):
@@ -124,7 +133,13 @@ def exact(embedder: Embedder, folders: dict[str, Path], scratch: Path, batch_siz
         rows: dict[str, np.ndarray] = {}
         for number, (key, count) in enumerate(graph.num_nodes_dict.items()):
             loader = raysample.NeighborLoader(
-                graph, [-1], (key, None), time_attr=False, attrs=attrs, batch_size=batch_size
+                graph,
+                [-1],
+                (key, None),
+                time_attr=False,
+                attrs=attrs,
+                batch_size=batch_size,
+                transform=embedder.matches,
             )
             for step, batch in enumerate(loader if count else [loader([])]):
                 h = embedder.layer(depth, batch, key, below).numpy()
@@ -134,7 +149,7 @@ def exact(embedder: Embedder, folders: dict[str, Path], scratch: Path, batch_siz
                 rows[key][step * batch_size :][: len(h)] = h
         below = rows
     for key, table in below.items():
-        for number, start in enumerate(range(0, len(table), _ROWS_A_FILE)):
+        for number, start in enumerate(wanted[key][::_ROWS_A_FILE]):
             own = table[start : start + _ROWS_A_FILE]
             pq.write_table(
                 embedder.table(key, start + np.arange(len(own)), own),
@@ -145,6 +160,8 @@ def exact(embedder: Embedder, folders: dict[str, Path], scratch: Path, batch_siz
 def main() -> Any:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--graph", required=True)
+    parser.add_argument("--graph-version", type=int, help="by default the latest")
+    parser.add_argument("--only-new", action="store_true", help="the nodes that the version added")
     parser.add_argument("--model", required=True, type=Path)
     parser.add_argument("--out", required=True, type=Path, help="a new or empty folder")
     parser.add_argument("--exact", action="store_true", help="all neighbors, layer by layer")
@@ -152,8 +169,12 @@ def main() -> Any:
     args = parser.parse_args()
     if args.out.exists() and (args.out.is_file() or any(args.out.iterdir())):
         parser.error(f"--out must be a new or empty folder, and {args.out} is not")
-    with harness.served(args.graph) as graph:
+    with harness.served(args) as graph:
         embedder = Embedder(raysample.train.load_state(args.model / "model.npz"), graph)
+        wanted = {
+            key: graph.new_nodes(key) if args.only_new else range(count)
+            for key, count in graph.num_nodes_dict.items()
+        }
         args.out.parent.mkdir(parents=True, exist_ok=True)
         # The result gets its name only when it is whole.
         with tempfile.TemporaryDirectory(prefix=".embed-", dir=args.out.parent) as scratch:
@@ -166,12 +187,12 @@ def main() -> Any:
                 folder.mkdir(parents=True)
             harness.ship_modules()
             if args.exact:
-                exact(embedder, folders, Path(scratch), args.batch_size)
-            for key, count in () if args.exact else graph.num_nodes_dict.items():
-                if count:
-                    sampled(embedder, key, folders[key], args.batch_size)
+                exact(embedder, wanted, folders, Path(scratch), args.batch_size)
+            for key, ids in () if args.exact else wanted.items():
+                if ids:
+                    sampled(embedder, key, ids, folders[key], args.batch_size)
             result.replace(args.out)
-        return {"nodes": graph.num_nodes, "out": str(args.out)}
+        return {"nodes": sum(map(len, wanted.values())), "out": str(args.out)}
 
 
 if __name__ == "__main__":

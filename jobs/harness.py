@@ -9,11 +9,13 @@ import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import ray
+import temporal
 import torch
 import torch.distributed as dist
+from matching import Matches, feature_names
 from ray import cloudpickle
 
 import raysample
@@ -24,9 +26,11 @@ def options(description: str | None, **defaults: Any) -> argparse.ArgumentParser
     """The common options, and one for each of `defaults`."""
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--graph", help="a store; by default a small generated graph")
+    parser.add_argument("--graph-version", type=int, help="by default the latest")
     parser.add_argument("--workers", type=int, help="by default one for each GPU, or else two")
     parser.add_argument("--storage", help="a folder or URI for checkpoints; a run resumes from it")
     parser.add_argument("--save", type=Path, help="a folder for the trained model")
+    parser.add_argument("--init", type=Path, help="a saved model's folder, to start from")
     defaults |= {"seed": 0, "checkpoint_seconds": 30.0}
     for name, default in defaults.items():
         is_list = isinstance(default, list)
@@ -41,13 +45,15 @@ def options(description: str | None, **defaults: Any) -> argparse.ArgumentParser
 
 
 @contextlib.contextmanager
-def served(path: str | None, generate: Callable[[], Any] = dict, **stored: Any) -> Iterator[Any]:
+def served(
+    args: argparse.Namespace, generate: Callable[[], Any] = dict, **stored: Any
+) -> Iterator[Any]:
     """The user's graph or a generated one, behind actors. Bad input ends the job with one line."""
     with tempfile.TemporaryDirectory() as folder:
         try:
-            if path is None:
+            if (path := args.graph) is None:
                 raysample.write_graph(generate(), path := f"{folder}/graph", 2, **stored)
-            with raysample.serve_graph(path) as graph:
+            with raysample.serve_graph(path, version=args.graph_version) as graph:
                 yield graph
         except (KeyError, OSError, TypeError, ValueError) as error:
             sys.exit(f"Error: {error}")
@@ -71,22 +77,56 @@ def ship_modules() -> None:
             cloudpickle.register_pickle_by_value(module)
 
 
-def feature_names(graph: Any) -> dict[str, list[Any]]:
-    """What each column and code of the features means, where a build from tables has noted it."""
-    return {
-        f"{name} of {table.key}": [*column.names, *map(list, column.labels)]
-        for table in graph.schema.node_types
-        for name, column in table.columns.items()
-        if name in ("x", "x_cat") and column.names
-    }
+def _checked_start(folder: Path, graph: Any) -> dict[str, Any]:
+    """A saved model whose weights mean the same on this graph."""
+    saved: dict[str, Any] = train.load_state(folder / "model.npz")
+    for (_, name), match in Matches.of(saved["features"], graph).by_feature.items():
+        if not match.keeps_meanings():
+            raise ValueError(
+                f"--init was trained on other columns or codes in {name}. Append to its store, or "
+                "build this one with --like."
+            )
+    if "spec" in saved:
+        temporal.check_keys(saved["spec"], graph)
+    return saved
+
+
+def start_from(saved: dict[str, Any] | None, model: torch.nn.Module) -> None:
+    """Take the weights of `--init`. Rows for new nodes, categories and classes stay as drawn."""
+    if saved is None:
+        return
+    weights = model.state_dict()
+    for name, old in saved["weights"].items():
+        weights[name][: len(old)] = old
+    if "spec" in saved:  # by which ages are scaled
+        cast(Any, model).spec["span"] = saved["spec"]["span"]
+
+
+def _check_fits(saved: dict[str, Any], model: torch.nn.Module) -> None:
+    old, new = saved["weights"], model.state_dict()
+    for name in {**old, **new}:
+        shapes = [tuple(side[name].shape) if name in side else None for side in (old, new)]
+        if not (shapes[0] and shapes[1]) or shapes[0][1:] != shapes[1][1:] or shapes[0] > shapes[1]:
+            raise ValueError(
+                f"--init has the shape {shapes[0]} for {name}, where this job's model has "
+                f"{shapes[1]}. Use the options that it was trained with."
+            )
 
 
 def run(
-    work: Callable[[Any], Any], graph: Any, config: dict[str, Any], args: argparse.Namespace
+    work: Callable[[Any], Any],
+    make_model: Callable[[Any], torch.nn.Module],
+    graph: Any,
+    config: dict[str, Any],
+    args: argparse.Namespace,
 ) -> Any:
     """Run `work` on every worker, save the model that it returns, and return its figures."""
+    config = config | {"args": args, "init": None}
+    if args.init:
+        config["init"] = _checked_start(args.init, graph)
+        _check_fits(config["init"], make_model(config))
     ship_modules()
-    figures, model = train.fit(work, config | {"args": args}, args.workers, args.storage)
+    figures, model = train.fit(work, config, args.workers, args.storage)
     if args.save:
         args.save.mkdir(parents=True, exist_ok=True)
         train.save_state(model | {"features": feature_names(graph)}, args.save / "model.npz")

@@ -4,6 +4,7 @@ A node starts from its features and, if asked, an embedding of its id. Each mess
 its age at the seed's time, so the model can tell recent neighbors from old ones.
 """
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -52,7 +53,8 @@ def describe(graph: Any, hidden: int, depth: int, with_ids: bool, known_by: Any)
                 "spread": (x - mean).square().nanmean(0).sqrt().nan_to_num(1.0).clamp(min=0.5),
                 "categories": [len(words) for words in codes.labels] if codes else [],
                 "ids": min(table.count, _MOST_IDS) * with_ids,
-                "keys": _key_digest(graph, table.key) if with_ids else None,
+                "count": table.count,
+                "keys": _key_digest(graph, table.key, table.count) if with_ids else None,
                 "time": time,
             }
     edges = {table.key: time_of(table) for table in schema.edge_types}
@@ -65,22 +67,27 @@ def describe(graph: Any, hidden: int, depth: int, with_ids: bool, known_by: Any)
     }
 
 
-def _key_digest(graph: Any, node_type: str) -> str:
-    """Of the nodes' keys in the order of their ids. Saved models hold it, so it must not change."""
-    runs = torch.arange(graph.num_nodes_dict[node_type]).split(1 << 16)
+def _key_digest(graph: Any, node_type: str, count: int) -> str:
+    """Of the first nodes' keys, in the order of their ids. Saved models hold it, so it must not
+    change."""
+    runs = torch.arange(count).split(1 << 16)
     return digest(*(digest(graph.node_keys(ids, node_type)) for ids in runs))
 
 
+def _num_known(own: dict[str, Any]) -> Any:
+    """The nodes of a type that a model was trained on. One saved by 0.2.0 may not tell."""
+    return own.get("count", own["ids"] if own["ids"] < _MOST_IDS else math.inf)
+
+
 def check_keys(spec: dict[str, Any], graph: Any) -> None:
-    """Refuse a graph whose nodes would get the id embeddings of others."""
+    """Refuse a graph whose nodes would get the id embeddings of others. It may have more."""
     for key, own in spec["nodes"].items():
-        if own["ids"] and (
-            own["ids"] != min(graph.num_nodes_dict[key], _MOST_IDS)
-            or own["keys"] != _key_digest(graph, key)
-        ):
+        count = graph.num_nodes_dict[key]
+        known = min(_num_known(own), count)
+        if own["ids"] and own["keys"] != _key_digest(graph, key, known):
             raise ValueError(
                 f"The model has an embedding for each {key!r} that it was trained on, and this "
-                "graph has other keys. Use the graph from training, or train on this one."
+                "graph has other keys. Append to the store from training, or train on this one."
             )
 
 
@@ -111,6 +118,7 @@ class _Start(nn.Module):
         self.numbers = nn.Linear(2 * len(own["mean"]) + 1, hidden)
         self.codes = nn.ModuleList(nn.Embedding(size + 1, hidden) for size in own["categories"])
         self.ids = nn.Embedding(own["ids"], hidden) if own["ids"] else None
+        self.num_known = _num_known(own)
         for table in (module for module in self.modules() if isinstance(module, nn.Embedding)):
             nn.init.normal_(table.weight, std=0.1)
 
@@ -122,7 +130,10 @@ class _Start(nn.Module):
         h: Tensor = self.numbers(torch.cat(numbers, 1))
         for column, table in enumerate(self.codes):
             h = h + table(store.x_cat[:, column] + 1)
-        return h if self.ids is None else h + self.ids(store.n_id % self.ids.num_embeddings)
+        if self.ids is None:
+            return h
+        is_known = (store.n_id < self.num_known)[:, None]  # and not appended since
+        return h + self.ids(store.n_id % self.ids.num_embeddings) * is_known
 
 
 class _Relation(nn.Module):

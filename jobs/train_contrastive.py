@@ -18,10 +18,15 @@ import raysample
 VIEW = ["drop_edge:p=0.4", "random_mask:p=0.5"]
 
 
+def make_encoder(config: dict[str, Any]) -> Sage:
+    return Sage(config["sizes"], root=False)
+
+
 def work(config: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     args = config["args"]
     torch.manual_seed(args.seed)
-    encoder, linear = Sage(config["sizes"], root=False), torch.nn.Linear
+    encoder, linear = make_encoder(config), torch.nn.Linear
+    harness.start_from(config["init"], encoder)
     head = torch.nn.Sequential(
         linear(args.hidden, args.hidden), torch.nn.ELU(), linear(args.hidden, args.hidden)
     )
@@ -69,7 +74,7 @@ def main() -> Any:
         learning_rate=0.002,
         weight_decay=1e-5,
     ).parse_args()
-    with harness.served(args.graph, generate.communities) as graph:
+    with harness.served(args, generate.communities) as graph:
         if graph.schema.heterogeneous:
             raise ValueError("This job takes one type of node")
         common = {"batch_size": args.batch_size, "seed": args.seed}
@@ -93,7 +98,7 @@ def main() -> Any:
             features(graph.column("x", [0])).size(1),
             *[args.hidden] * len(args.fanouts),
         ]
-        return harness.run(work, graph, config, args)
+        return harness.run(work, make_encoder, graph, config, args)
 
 
 if __name__ == "__main__":

@@ -17,10 +17,15 @@ from torch.nn.functional import softplus
 import raysample
 
 
+def make_model(config: dict[str, Any]) -> temporal.TemporalSage:
+    return temporal.TemporalSage(config["spec"])
+
+
 def work(config: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     args, (src, _, dst) = config["args"], config["edge_type"]
     torch.manual_seed(args.seed)
-    model = temporal.TemporalSage(config["spec"]).to(harness.device())
+    harness.start_from(config["init"], model := make_model(config))
+    model.to(harness.device())
 
     def predict(batch: Any, amount: int) -> tuple[Any, Tensor, Tensor, Tensor]:
         """The typed batch, each source's query, its destinations' places, and their scores."""
@@ -85,7 +90,7 @@ def main() -> Any:
         "--edge-type", help="the relation to predict; by default the first with times"
     )
     args = parser.parse_args()
-    with harness.served(args.graph, generated, time_attr="time") as graph:
+    with harness.served(args, generated, time_attr="time") as graph:
         schema = graph.schema
         timed = [own for own in schema.edge_types if own.own_time and own.count]
         edge_type = schema.edge_type(args.edge_type) if args.edge_type else next(iter(timed), None)
@@ -113,7 +118,9 @@ def main() -> Any:
                 graph, args.fanouts, (dst.key, None), split, time_strict=True, **common
             ),
         }
-        found = harness.run(work, graph, config | {"spec": spec, "edge_type": key}, args)
+        found = harness.run(
+            work, make_model, graph, config | {"spec": spec, "edge_type": key}, args
+        )
         # Only this process holds all events, and only now.
         history = ranking.History(
             graph.edge_index(key), time, split, (src.count, dst.count), src == dst

@@ -14,10 +14,15 @@ from torch.nn.functional import cross_entropy
 import raysample
 
 
+def make_model(config: dict[str, Any]) -> Sage:
+    return Sage(config["sizes"], config["args"].dropout)
+
+
 def work(config: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     args = config["args"]
     torch.manual_seed(args.seed)
-    model = Sage(config["sizes"], args.dropout).to(harness.device())
+    harness.start_from(config["init"], model := make_model(config))
+    model.to(harness.device())
 
     def predict(batch: Any) -> tuple[torch.Tensor, torch.Tensor]:
         labels = batch.y[: batch.batch_size].view(-1)
@@ -48,7 +53,7 @@ def main() -> Any:
     args = parser.parse_args()
     if len(args.fanouts) == 1 and args.hidden != parser.get_default("hidden"):
         parser.error("--hidden needs two or more --fanouts: one layer has no hidden rows")
-    with harness.served(args.graph, generate.communities) as graph:
+    with harness.served(args, generate.communities) as graph:
         if graph.schema.heterogeneous:
             raise ValueError("This job takes one type of node; train_relational.py takes tables")
         common = {"batch_size": args.batch_size, "attrs": ["x", "y"], "seed": args.seed}
@@ -56,7 +61,9 @@ def main() -> Any:
         test = raysample.NeighborLoader(graph, args.fanouts, "test_mask", **common)
         width = features(graph.column("x", [0])).size(1)
         sizes = [width, *[args.hidden] * (len(args.fanouts) - 1), harness.count_classes(graph)]
-        return harness.run(work, graph, {"train": train, "test": test, "sizes": sizes}, args)
+        return harness.run(
+            work, make_model, graph, {"train": train, "test": test, "sizes": sizes}, args
+        )
 
 
 if __name__ == "__main__":

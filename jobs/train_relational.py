@@ -32,10 +32,14 @@ READING: dict[str, dict[str, Any]] = {
 }
 
 
+def make_gnn(config: dict[str, Any]) -> temporal.TemporalSage:
+    return temporal.TemporalSage(config["spec"])
+
+
 def work(config: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     args, labels = config["args"], config["labels"].to(harness.device())
     torch.manual_seed(args.seed)
-    gnn = temporal.TemporalSage(config["spec"])
+    harness.start_from(config["init"], gnn := make_gnn(config))
     head = torch.nn.Sequential(
         torch.nn.ReLU(), torch.nn.Dropout(0.2), torch.nn.Linear(args.hidden, 1)
     )
@@ -99,7 +103,7 @@ def main() -> Any:
     for name in READING:
         if args.labels is None and getattr(args, name) != parser.get_default(name):
             parser.error(f"--{name.replace('_', '-')} says how to read --labels, which is missing")
-    with harness.served(args.graph, lambda: generate.shop()[0], time_attr="time") as graph:
+    with harness.served(args, lambda: generate.shop()[0], time_attr="time") as graph:
         reading = {name: getattr(args, name) for name in READING}
         table = read_labels(args.labels, **reading) if args.labels else generate.shop()[1]
         time, labels = np.asarray(table["time"]), torch.tensor(table["label"], dtype=torch.float32)
@@ -136,7 +140,7 @@ def main() -> Any:
             )
 
         loaders = {"train": loader(is_train, True), "test": loader(is_test, False)}
-        return harness.run(work, graph, loaders | {"labels": labels, "spec": spec}, args)
+        return harness.run(work, make_gnn, graph, loaders | {"labels": labels, "spec": spec}, args)
 
 
 if __name__ == "__main__":

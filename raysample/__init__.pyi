@@ -5,6 +5,7 @@ from .batch.layers import Layer as Layer
 from .batch.layers import layers as layers
 from .batch.trim import TrimToLayer as TrimToLayer
 from .batch.trim import trim_to_layer as trim_to_layer
+from .graph.append import append_graph as append_graph
 from .graph.example import ring_graph as ring_graph
 from .graph.extend import add_column as add_column
 from .graph.graph import Graph as Graph
@@ -24,3 +25,4 @@ from .sampling.custom import Hops as Hops
 from .sampling.custom import Recipe as Recipe
 from .sampling.subgraph import Edges as Edges
 from .store.manifest import StoreError as StoreError
+from .store.pruning import prune_graph as prune_graph

@@ -1,4 +1,4 @@
-"""The commands `raysample build`, `repartition` and `info`."""
+"""The commands that build, describe and serve stores."""
 
 import json
 import signal
@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import typer
 
 app = typer.Typer(
-    help="Build and describe the graph stores that raysample samples from.",
+    help="Build, describe and serve the graph stores that raysample samples from.",
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
@@ -47,6 +47,7 @@ Text = str | None
 Several = list[str] | None
 Json = Annotated[bool, typer.Option("--json", help="Print the summary as JSON.")]
 Store = Annotated[str, typer.Argument(help="A store's folder or URI.")]
+Version = Annotated[int | None, typer.Option(metavar="N", help="By default the latest.")]
 Locality = Annotated[
     bool | None, _option(_BUILD, None, "Keep linked nodes together; by default in large graphs.")
 ]
@@ -119,7 +120,14 @@ def build(
     locality: Locality = None,
     compress: Compress = None,
     overwrite: Annotated[
-        bool, _option(_BUILD, None, "Replace a store that is there.", "--overwrite")
+        bool, _option(_BUILD, None, "Replace a store, as its next version.", "--overwrite")
+    ] = False,
+    append: Annotated[
+        bool, _option(_BUILD, None, "Add to the store, read as its first build was.", "--append")
+    ] = False,
+    like: Annotated[Text, _option(_BUILD, "STORE", "Take its roles and vocabularies.")] = None,
+    force: Annotated[
+        bool, _option(_BUILD, None, "Append a file again, or what does not fit.", "--force")
     ] = False,
     skip_bad_rows: Annotated[
         bool, _option(_BUILD, None, "Count bad rows instead of stopping.", "--skip-bad-rows")
@@ -163,17 +171,94 @@ def info(
     verify: Annotated[
         bool, typer.Option("--verify", help="Read every file and check its checksum.")
     ] = False,
+    version: Version = None,
 ) -> None:
-    """Describe a store."""
-    from raysample.ingest.summary import summarize
+    """Describe a store, and list its versions."""
+    from raysample.ingest.summary import summarize, versions
     from raysample.store.location import Location
-    from raysample.store.manifest import read_whole, verify_checksums
+    from raysample.store.manifest import read_manifest, read_whole, verify_checksums
 
     store = Location.of(path)
-    manifest = read_whole(store)
+    manifest = read_whole(store, version)
     if verify:
         verify_checksums(store, manifest)
-    _print(summarize(store, manifest) | {"verified": verify}, as_json)
+    more = {"verified": verify, "versions": versions(read_manifest(store))}
+    _print(summarize(store, manifest) | more, as_json)
+
+
+@app.command(no_args_is_help=True)
+def prune(
+    path: Store,
+    keep: Annotated[int, typer.Option(metavar="N", help="The latest versions that stay.")] = 1,
+    as_json: Json = False,
+) -> None:
+    """Delete a store's older versions, but for those that are being served."""
+    from rich.filesize import decimal
+
+    from raysample.store.pruning import prune_graph
+
+    found = prune_graph(path, keep)
+    removed = ", ".join(map(str, found["removed"])) or "none"
+    text = f"Versions removed: {removed}; {decimal(found['bytes'])} freed"
+    if found["served"]:
+        text += f"\nSpared, since they are being served: {', '.join(map(str, found['served']))}"
+    typer.echo(json.dumps(found) if as_json else text)
+
+
+@app.command(no_args_is_help=True)
+def serve(
+    path: Store,
+    name: Annotated[str, typer.Option(help="By which jobs join: serve_graph(name=...).")],
+    replicas: Annotated[int | None, typer.Option(help="Actors for each partition; else 1.")] = None,
+    version: Version = None,
+) -> None:
+    """Keep a graph up on the running Ray cluster. Run it again to load the latest version."""
+    from raysample.serving import cluster
+    from raysample.serving.client import ServedPartitions
+    from raysample.store.checks import checked_count
+    from raysample.store.location import Location
+    from raysample.store.manifest import read_whole
+
+    manifest = read_whole(store := Location.of(path), version)
+    if not name:
+        raise ValueError("--name must not be empty")
+    if not cluster.is_running():
+        raise ValueError(
+            "No Ray cluster is running, and one of this command's own would end with it. Run it "
+            "on a cluster's node, or set RAY_ADDRESS."
+        )
+    replicas = None if replicas is None else checked_count(replicas, "replicas", 1)
+    ServedPartitions(
+        store, manifest, local_reads=False, kernel=None, replicas=replicas, name=name, cache_bytes=0
+    ).close()
+    typer.echo(f"Serving version {manifest.version.number} of {store} as {name!r}")
+
+
+@app.command()
+def ls(as_json: Json = False) -> None:
+    """List the graphs that the running Ray cluster serves under a name."""
+    from rich.filesize import decimal
+
+    from raysample.serving import operations
+
+    graphs = operations.served()
+    lines = [
+        f"{one['name']}: {one['health']}; version {one['version']} of {one['path']}; "
+        f"{one['num_partitions']} partitions x {one['replicas']}, {decimal(one['memory_bytes'])}, "
+        f"on {', '.join(one['nodes']) or 'no node'}"
+        + (f"; silent partitions: {one['silent_partitions']}" if one["silent_partitions"] else "")
+        for one in graphs
+    ]
+    typer.echo(json.dumps(graphs) if as_json else "\n".join(lines) or "No graph is being served")
+
+
+@app.command(no_args_is_help=True)
+def stop(name: Annotated[str, typer.Argument(help="As `raysample ls` shows it.")]) -> None:
+    """Stop serving a named graph, for all jobs that use it."""
+    from raysample.serving import fleet
+
+    fleet.stop(fleet.named(name))
+    typer.echo(f"Stopped {name!r}")
 
 
 def main() -> None:

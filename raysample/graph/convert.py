@@ -89,7 +89,8 @@ class Topology:
             for node_type in (t for t in schema.node_types if t.timed):
                 keys = np.ascontiguousarray(self.keys[node_type.id][book.owned(part, parts)])
                 arrays[f"{node_type.id}/time"] = keys
-                tallies.append(tally_node_times(node_type.id, keys, part, parts))
+                nodes = book.ids_at(part, np.arange(len(keys)), parts)
+                tallies.append(tally_node_times(node_type.id, nodes, keys))
             for edge_type in schema.edge_types:
                 id_ = edge_type.id
                 ids = shares[id_].get(part, nothing) if shares else None

@@ -20,10 +20,10 @@ from raysample.kernels.jit import Array
 from raysample.sampling import masks
 from raysample.sampling.indexing import with_mask_index
 from raysample.store.location import Location, PathLike
-from raysample.store.manifest import read_manifest
+from raysample.store.manifest import without_arrays
 from raysample.store.partition import visitor
 from raysample.store.schema import EdgeType, NodeType, Schema
-from raysample.store.writer import drafting
+from raysample.store.writer import revising
 
 
 def add_column(
@@ -34,9 +34,9 @@ def add_column(
     overwrite: bool = False,
     filesystem: fs.FileSystem | None = None,
 ) -> None:
-    """Add a node or edge attribute to a store, without rebuilding it.
+    """Add a node or edge attribute to a store, as its next version.
 
-    Graphs that are open do not see it.
+    Graphs that are open or served do not see it until `refresh()`.
 
     Args:
         path: The store's folder, or a URI such as `s3://bucket/key`.
@@ -60,9 +60,7 @@ def add_column(
         raise ValueError(f"'name' cannot be {name!r}")
     rows = _rows_of(values) if isinstance(values, Mapping) else values
     stored, column = as_stored(name, Foreign(rows))
-    read_manifest(store)  # so that a missing store is named as such
-    with drafting(store, overwrite=True) as draft:
-        manifest = read_manifest(store)
+    with revising(store) as (draft, manifest):
         schema, parts = manifest.schema, len(manifest.partitions)
         table = _table_for(schema, key, name, len(stored))
         if isinstance(values, Mapping) or hasattr(values, "iloc"):
@@ -81,18 +79,14 @@ def add_column(
                     f"The attribute {name!r} exists. To replace it, pass overwrite=True."
                 )
         array, files, visit = table.column_array(name), [], visitor(store, manifest)
-        outdated = array, masks.index_name(table, name)
+        outdated = {array: 0, masks.index_name(table, name): 0}
         for part, old in enumerate(manifest.partitions):
-            kept = (
-                replace(f, arrays={k: v for k, v in f.arrays.items() if k not in outdated})
-                for f in old
-            )
             ids = visit(part).ids(table) if table.is_placed else book.owned(part, parts)
             new = draft.write(f"part-{part}", [(array, rows_at(stored, ids))])
-            files.append((*(file for file in kept if file.arrays), new))
+            files.append((*without_arrays(old, outdated), new))
         schema = schema.with_tables([replace(table, columns=table.columns | {name: column})])
         manifest = replace(manifest, schema=schema, partitions=tuple(files))
-        draft.publish(with_mask_index(draft, manifest, table.id, name))
+        draft.publish(with_mask_index(draft, manifest, table.id, name), "add_column", new_nodes={})
 
 
 def _rows_of(by_key: Mapping[Any, Any]) -> Any:

@@ -90,6 +90,48 @@ class Graph:
         return sum(self.num_edges_dict.values())
 
     @property
+    def version(self) -> int | None:
+        """The number of the store's version that it shows. A graph over a `Data` has none."""
+        return self.partitions.version.number if self.partitions.version else None
+
+    def refresh(self) -> "Graph":
+        """Open the store's latest version, in the same way. This graph stays as it is.
+
+        Returns:
+            A new `Graph`. If this one is served, the same actors serve both, until both are closed.
+
+        Example:
+            >>> raysample.write_graph(raysample.ring_graph(), "ring")
+            >>> graph = raysample.open_graph("ring")
+            >>> raysample.add_column("ring", "y", torch.zeros(6))
+            >>> graph.version, graph.refresh().version
+            (1, 2)
+        """
+        if self.is_view or self.version is None:
+            raise ValueError("Only a store's whole graph can be refreshed: make a view after that")
+        return Graph(self.partitions.refreshed())
+
+    def new_nodes(self, node_type: str | None = None) -> range:
+        """Tell which nodes came with this version.
+
+        Args:
+            node_type: Their type. It can be left out if there is only one.
+
+        Returns:
+            Their ids: those that an append added, or all if the version was written whole.
+
+        Example:
+            >>> from torch_geometric.data import Data
+            >>> raysample.write_graph(raysample.ring_graph(), "ring")
+            >>> version = raysample.append_graph("ring", Data(x=torch.zeros(2, 1)))
+            >>> raysample.open_graph("ring").new_nodes()
+            range(6, 8)
+        """
+        table, version = self.schema.node_type(node_type), self.partitions.version
+        count = version.new_nodes.get(table.key, 0) if version else table.count
+        return range(table.count - count, table.count)
+
+    @property
     def is_view(self) -> bool:
         """Whether it comes from `view`, or from a `MultiViewLoader`'s augmentation."""
         return bool(self._splits or self.augmentation.steps)

@@ -10,13 +10,18 @@ from raysample.store.manifest import Manifest, read_whole
 
 
 def open_graph(
-    path: PathLike, *, kernel: str = "numba", filesystem: fs.FileSystem | None = None
+    path: PathLike,
+    *,
+    version: int | None = None,
+    kernel: str = "numba",
+    filesystem: fs.FileSystem | None = None,
 ) -> Graph:
     """Read a store in this process, through memory maps and without Ray.
 
     Args:
         path: The store's folder, or a URI such as `s3://bucket/key`. A remote store is first copied
             to local disk.
+        version: Its number, from 1. By default, the latest.
         kernel: What samples a hop: `"numba"`, or `"pyg-lib"` if that is installed.
         filesystem: The `pyarrow.fs` file system that `path` is on.
 
@@ -32,14 +37,15 @@ def open_graph(
         6
     """
     store = Location.of(path, filesystem)
-    manifest = _checked(store, kernel)
+    manifest = _checked(store, kernel, version)
     return Graph(LocalPartitions.open(store, manifest, range(len(manifest.partitions)), kernel))
 
 
 def serve_graph(
-    path: PathLike,
+    path: PathLike | None = None,
     local_reads: bool = True,
     *,
+    version: int | None = None,
     replicas: int | None = None,
     name: str | None = None,
     cache_bytes: int | None = None,
@@ -49,9 +55,11 @@ def serve_graph(
     """Serve a store's partitions from Ray actors, on the running cluster or a local Ray.
 
     Args:
-        path: The store's folder, or a URI such as `s3://bucket/key`.
+        path: The store's folder, or a URI such as `s3://bucket/key`. To join a `name` that is
+            being served, it can be left out.
         local_reads: Whether attribute rows of the partitions on a reader's node come from memory
             maps.
+        version: Its number, from 1. By default, the latest.
         replicas: The actors for each partition. By default 1, or as many as the named graph has.
         name: Jobs that pass one name share the actors, which then last until `stop_serving`.
         cache_bytes: How much each machine keeps of the rows that it fetches. By default, a quarter
@@ -72,14 +80,20 @@ def serve_graph(
         ...     raysample.NeighborLoader(graph, [1, 1])([3]).n_id
         tensor([3, 2, 1])
     """
+    from raysample.serving import fleet
     from raysample.serving.client import ServedPartitions
 
-    store = Location.of(path, filesystem)
     if not isinstance(name, str | None) or name == "":
         raise ValueError(f"'name' must be a name or None (got {name!r})")
+    if path is not None:
+        store = Location.of(path, filesystem)
+    elif name is not None:
+        store = fleet.status_of(fleet.named(name)).store
+    else:
+        raise TypeError("serve_graph needs a 'path', or the 'name' of a graph that is being served")
     served = ServedPartitions(
         store,
-        _checked(store, "numba" if kernel is None else kernel),
+        _checked(store, "numba" if kernel is None else kernel, version),
         local_reads=local_reads,
         kernel=kernel,
         replicas=None if replicas is None else checked_count(replicas, "replicas", 1),
@@ -102,10 +116,10 @@ def stop_serving(name: str) -> None:
     """
     from raysample.serving import fleet
 
-    fleet.stop_named(name)
+    fleet.stop(fleet.named(name))
 
 
-def _checked(store: Location, kernel: str) -> Manifest:
+def _checked(store: Location, kernel: str, version: int | None) -> Manifest:
     if one_of("kernel", kernel, KERNELS) == "pyg-lib":
         import raysample.sampling.pyg_lib  # noqa: F401 (says so if it is missing)
-    return read_whole(store)
+    return read_whole(store, version)

@@ -53,7 +53,7 @@ def write_graph(
             or 1 GB of attributes on.
         compress: Float attributes to store with less precision, such as `{"x": "int8"}`: as
             `float16`, `bfloat16` or `int8`. Batches have them in their own dtype.
-        overwrite: Whether to replace a store that is there.
+        overwrite: Whether a store that is there gets this graph as its next version.
         filesystem: The `pyarrow.fs` file system that `path` is on.
         progress: Whether to show progress bars. By default, only on a terminal.
 
@@ -129,10 +129,15 @@ def _with_meanings(schema: Schema, source: Graph, data: HeteroData) -> Schema:
         if isinstance(old, NodeType):
             tables.append(replace(table, columns=columns, key_column=old.key_column))
             continue
-        added = old.added_mirrors
-        if added and source.is_view:
-            added = int((data[old.key].e_id >= old.count - added).sum())
-        tables.append(replace(table, columns=columns, added_mirrors=added))
+        ranges = old.mirror_ranges
+        if source.is_view:  # whose edges get new ids
+            shown = np.searchsorted(
+                data[old.key].e_id.numpy(), np.reshape(ranges, (-1, 2))
+            ).tolist()
+            ranges = tuple((start, stop) for start, stop in shown if start < stop)
+        added = ranges[-1][1] - ranges[-1][0] if ranges and ranges[-1][1] == table.count else 0
+        earlier = ranges[:-1] if added else ranges
+        tables.append(replace(table, columns=columns, added_mirrors=added, earlier_mirrors=earlier))
     times, old_times = schema.times, source.schema.times
     if times and old_times and set(times.attrs) <= set(old_times.attrs):
         kind = "datetime" if old_times.kind == "datetime" else times.kind

@@ -1,5 +1,6 @@
 """The last pass: one partition's spilled rows become its file."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -46,12 +47,19 @@ class Assembler:
                 yield f"{node_type.id}/keys", nodes.numbering.stored_keys(part, self.parts)
             if nodes.time_keys is not None:
                 keys = np.ascontiguousarray(nodes.time_keys[book.owned(part, self.parts)])
-                tallies.append(tally_node_times(node_type.id, keys, part, self.parts))
+                ids = book.ids_at(part, np.arange(len(keys)), self.parts)
+                tallies.append(tally_node_times(node_type.id, ids, keys))
                 yield f"{node_type.id}/time", keys
         for table in self.schema.tables:
             yield from self._attributes(table, part).items()
 
     def _columns(self, edge_type: EdgeType, part: int, tallies: list[Tally]) -> dict[str, Array]:
+        edges = self.edge_list(edge_type, part)
+        arrays, tally = build_columns(self.schema, edge_type, edges, part, self.parts)
+        tallies.append(tally)
+        return arrays
+
+    def edge_list(self, edge_type: EdgeType, part: int) -> EdgeList:
         spills, sources = self.edges[edge_type.id], self.schema.ends(edge_type.key)[0]
         index, count = self.schema.index_dtype, sum(int(spill.counts[part]) for spill in spills)
         found = {name: np.empty(count, index) for name in ("src", "dst", "ids")}
@@ -67,21 +75,24 @@ class Assembler:
             for name, values in found.items():
                 values[done : done + len(batch)] = np.asarray(batch[name])
             done += len(batch)
-        arrays, tally = build_columns(self.schema, edge_type, EdgeList(**found), part, self.parts)
-        tallies.append(tally)
-        return arrays
+        return EdgeList(**found)
 
     def _attributes(self, table: Table, part: int) -> dict[str, Array]:
         count = book.num_owned(table.count, part, self.parts)
         found = {name: np.empty((count, *c.shape), c.dtype) for name, c in table.columns.items()}
-        width = sum(array[:1].size for array in found.values())
+        for ids, attributes in self.encoded(table, part):
+            rows = book.rows_of(ids, self.parts)
+            for name, values in attributes.items():
+                found[name][rows] = values
+        return {table.column_array(name): values for name, values in found.items()}
+
+    def encoded(self, table: Table, part: int) -> Iterator[tuple[Array, dict[str, Array]]]:
+        """Some ids at a time, with their attributes."""
+        width = sum(math.prod(column.shape) for column in table.columns.values())
         step = max(pieces.CHUNK_VALUES // max(width, 1), 1)  # lists grow when they are encoded
         for whole in _batches(self.attributes.get(table.id, []), part):
             for batch in (whole.slice(start, step) for start in range(0, len(whole), step)):
-                rows = book.rows_of(np.asarray(batch["id"]), self.parts)
-                for name, values in self.encodings[table.id].encode(batch):
-                    found[name][rows] = values
-        return {table.column_array(name): values for name, values in found.items()}
+                yield np.asarray(batch["id"]), dict(self.encodings[table.id].encode(batch))
 
 
 def _batches(spills: list[Spill], part: int) -> Iterator[pa.RecordBatch]:

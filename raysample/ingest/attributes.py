@@ -2,22 +2,50 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from raysample.ingest.numbering import in_order
-from raysample.ingest.rows import InputError
+from raysample.ingest.rows import InputError, shown
 from raysample.ingest.spec import SPLITS
 from raysample.ingest.staging import Staged
 from raysample.ingest.values import is_string, target_classes, target_numbers
 from raysample.kernels.jit import Array
 from raysample.store import times
-from raysample.store.schema import Column, TimeKind
+from raysample.store.schema import Column, Remark, TimeKind
 
 MAX_CATEGORIES, MAX_LIST_ITEMS = 100_000, 10_000
 WEIGHT = "edge_weight"
+
+
+# What becomes of a category or a list's item that an earlier vocabulary lacks. "code": a category
+# takes the next code, and an item, which would widen the features, is an error. "code or note":
+# such an item is left out and noted. "note": both are.
+type Unknown = Literal["code", "code or note", "note"]
+
+
+class Earlier(NamedTuple):
+    """A table of an earlier build."""
+
+    columns: dict[str, Column]
+    lists: tuple[str, ...]  # the names of its list columns
+    unknown: Unknown
+
+    def words(self, attribute: str, at: int) -> tuple[str, ...] | None:
+        labels = self.columns[attribute].labels if attribute in self.columns else ()
+        return labels[at] if at < len(labels) else None
+
+    def items(self, attribute: str, at: int) -> tuple[str, ...] | None:
+        if at >= len(self.lists) or attribute not in self.columns:
+            return None
+        prefix, names = f"{self.lists[at]}=", self.columns[attribute].names
+        return tuple(name.removeprefix(prefix) for name in names if name.startswith(prefix))
+
+
+_NOTHING_EARLIER = Earlier({}, (), "code")
 
 
 @dataclass(frozen=True)
@@ -83,6 +111,31 @@ def _sorted_values(table: Staged, column: str) -> pa.Array:
     return found
 
 
+def _after(
+    earlier: tuple[str, ...] | None,
+    found: pa.Array,
+    way: Literal["code", "note", "error"],
+    table: Staged,
+    name: str,
+) -> pa.Array:
+    """The vocabulary of a column that holds the words `found`."""
+    if earlier is None:
+        return found
+    known = pa.array(earlier, pa.large_string())
+    new = found.cast(known.type).filter(pc.invert(pc.is_in(found.cast(known.type), known)))
+    if way == "code" or not len(new):
+        return pa.concat_arrays([known, new])
+    if way == "error":
+        raise InputError(
+            f"The lists {name!r} in '{table.title}' hold {shown(new[:5].to_pylist())}, for which "
+            "the store's features have no column. To leave such items out, pass force=True "
+            "(--force)."
+        )
+    text = f"values of {name!r} that the earlier build lacks, and that count as missing"
+    table.remarks.append(Remark(text, len(new), shown(new[0].as_py())))
+    return known
+
+
 def _limited(vocabulary: pa.Array, limit: int, table: Staged, name: str) -> tuple[str, ...]:
     if len(vocabulary) > limit:
         raise InputError(
@@ -103,50 +156,71 @@ def _x_names(table: Staged) -> tuple[str, ...]:
     return first.x_names
 
 
-def _target_column(table: Staged, vocabularies: dict[str, pa.Array]) -> Column:
-    types = table.types("y")
+def _target_column(table: Staged, vocabularies: dict[str, pa.Array], earlier: Earlier) -> Column:
+    types, classes = table.types("y"), earlier.words("y", 0)
     if any(map(pa.types.is_fixed_size_list, types)):
         if len(types) > 1:
             raise InputError(f"The targets in '{table.title}' differ in their length")
         return Column("float32", (types.pop().list_size,))
-    if pa.string() in types:
+    if pa.string() in types or classes:
         remarks = list(table.remarks)
         numbers = target_numbers(found := _sorted_values(table, "y"))
-        if numbers is None:
+        if numbers is None or classes:
             [name] = table.roles["y"]
-            vocabularies["y"] = target_classes(found, name, table.title)
+            found = (
+                found
+                if classes and numbers is not None
+                else target_classes(found, name, table.title)
+            )
+            vocabularies["y"] = _after(classes, found, "code", table, name)
             labels = _limited(vocabularies["y"], MAX_CATEGORIES, table, name)
             return Column("int64", labels=(labels,))
         table.remarks = remarks  # those on the spelling of words do not hold for numbers
         types.add(numbers.type)
-    return Column("float32" if pa.float32() in types else "int64")
+    was_float = "y" in earlier.columns and earlier.columns["y"].dtype == "float32"
+    return Column("float32" if was_float or pa.float32() in types else "int64")
 
 
-def plan(table: Staged, is_edges: bool, time_name: str, time_kind: TimeKind | None) -> Encoding:
+def plan(
+    table: Staged,
+    is_edges: bool,
+    time_name: str,
+    time_kind: TimeKind | None,
+    earlier: Earlier | None,
+) -> Encoding:
     """Find the vocabularies, and with them the shape of each attribute. `time_kind` is None for a
     table without times."""
     x_name, codes_name = ("edge_attr", "edge_cat") if is_edges else ("x", "x_cat")
     roles, columns = table.roles, {}
     vocabularies: dict[str, pa.Array] = {}
 
-    def labels(column: str, name: str, limit: int = MAX_CATEGORIES) -> tuple[str, ...]:
-        vocabularies[column] = _sorted_values(table, column)
+    earlier = earlier or _NOTHING_EARLIER
+    for_items: Any = "error" if earlier.unknown == "code" else "note"
+    for_categories: Any = "note" if earlier.unknown == "note" else "code"
+
+    def labels(column: str, name: str, known: Any, way: Any, limit: int = MAX_CATEGORIES) -> Any:
+        vocabularies[column] = _after(known, _sorted_values(table, column), way, table, name)
         return _limited(vocabularies[column], limit, table, name)
 
     names = _x_names(table) if "x" in roles else ()
     if table.npy:
         names += tuple(f"{table.npy.file.name}[{at}]" for at in range(table.npy.width))
     for at, name in enumerate(roles.get("lists", ())):
-        names += tuple(f"{name}={item}" for item in labels(f"lists/{at}", name, MAX_LIST_ITEMS))
+        items = labels(f"lists/{at}", name, earlier.items(x_name, at), for_items, MAX_LIST_ITEMS)
+        names += tuple(f"{name}={item}" for item in items)
     if names or "lists" in roles:
         columns[x_name] = Column("float32", (len(names),), names=names)
     if categories := roles.get("categories"):
-        found = tuple(labels(f"categories/{at}", name) for at, name in enumerate(categories))
+        found = tuple(
+            labels(f"categories/{at}", name, earlier.words(codes_name, at), for_categories)
+            for at, name in enumerate(categories)
+        )
         columns[codes_name] = Column("int64", (len(found),), labels=found, names=categories)
     if "y" in roles:
-        columns["y"] = _target_column(table, vocabularies)
+        columns["y"] = _target_column(table, vocabularies, earlier)
     if "relation" in roles:
-        columns["edge_type"] = Column("int64", labels=(labels("relation", roles["relation"][0]),))
+        relations = labels("relation", roles["relation"][0], earlier.words("edge_type", 0), "code")
+        columns["edge_type"] = Column("int64", labels=(relations,))
     if "weight" in roles:
         columns[WEIGHT] = Column("float32")
     if time_kind:

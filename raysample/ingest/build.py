@@ -1,219 +1,118 @@
 """A build from start to end: stage the inputs, lay out the graph, route the rows, publish."""
 
-import itertools
-import math
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import partial
 
-import numpy as np
 import pyarrow as pa
-from msgspec.structs import replace
+import xxhash
 from pyarrow import fs
 
-from raysample.ingest import attributes, runner
-from raysample.ingest.assembly import Assembler
-from raysample.ingest.attributes import Encoding
+from raysample.appending.version import look_ups
+from raysample.ingest import append, precedent, runner
 from raysample.ingest.chunks import write_batches
-from raysample.ingest.inputs import open_inputs
-from raysample.ingest.routing import EdgeRouter, NodeRouter, Spill, Spiller
+from raysample.ingest.inputs import Input, open_inputs
+from raysample.ingest.plan import Plan, working_memory
 from raysample.ingest.rows import InputError
 from raysample.ingest.spec import GraphSpec, check
-from raysample.ingest.staging import Edges, Staged, Staging
+from raysample.ingest.staging import Staging
 from raysample.ingest.unused import check_options_are_used
 from raysample.locality.layout import Layout
 from raysample.store.location import Location
 from raysample.store.manifest import Manifest
-from raysample.store.schema import NODE, RELATION, EdgeType, NodeType, Origin, Remark, Schema, Times
-from raysample.store.tally import manifest_of
-from raysample.store.writer import Draft, drafting
+from raysample.store.schema import Schema
+from raysample.store.writer import Draft, drafting, revising
 
-_SORT_INDICES, _SORT_TIMES, _SORT_WEIGHTS = 6, 40, 24  # what sorting holds for each edge; bytes
+_FINGERPRINT_BYTES = 1 << 20  # from each end of a file
+
+
+@dataclass(frozen=True)
+class Settings:
+    filesystem: fs.FileSystem | None
+    layout: Layout
+    skip_bad_rows: bool
+    use_ray: bool | None
+
+
+@dataclass(frozen=True)
+class _Opened:
+    spec: GraphSpec
+    nodes: dict[str, Input]
+    edges: list[Input]
+
+    @classmethod
+    def of(cls, spec: GraphSpec, settings: Settings, like: Schema | None) -> _Opened:
+        spec = precedent.with_roles(spec, like) if like else spec
+        nodes, edges = open_inputs(spec, settings.filesystem)
+        check_options_are_used([*nodes.values(), *edges])
+        if like:
+            nodes = {
+                key: precedent.with_spellings(given, like, key) for key, given in nodes.items()
+            }
+            keys = (table.edge_key for table in spec.edges)
+            edges = [precedent.with_spellings(given, like, key) for given, key in zip(edges, keys)]
+        return cls(spec, nodes, edges)
+
+    def staging(self, draft: Draft, settings: Settings) -> Staging:
+        """In a scratch folder of the draft, and with nothing read yet."""
+        inputs = [*self.nodes.values(), *self.edges]
+        sources = [source for given in inputs for source, _ in given.sources.values()]
+        matrices = [given.npy for given in inputs if given.npy]
+        size = sum(s.size for s in sources) + sum(4 * npy.count * npy.width for npy in matrices)
+        files = [s.files[0] for s in sources if s.files] + [npy.file for npy in matrices]
+        scratch = draft.store / draft.folder / "scratch"
+        scratch.files.create_dir(scratch.path)
+        probe = write_batches(scratch, pa.schema([]), [])
+        tasks = runner.start(settings.use_ray, size, [probe, *files], settings.layout.progress)
+        return Staging(tasks, scratch, settings.skip_bad_rows)
+
+    def fingerprints(self) -> dict[str, Location]:
+        """Of the edge files, each with its type. A file keeps its own when it is renamed."""
+        return {
+            _fingerprint(file, table.edge_key): file
+            for table, given in zip(self.spec.edges, self.edges)
+            for source, _ in given.sources.values()
+            for file in source.files_with_rows
+        }
+
+
+def _fingerprint(file: Location, edge_key: Sequence[str]) -> str:
+    with file.files.open_input_file(file.path) as stream:
+        size = stream.size()
+        digest = xxhash.xxh3_64(repr((edge_key, size)).encode())
+        for start in (0, max(size - _FINGERPRINT_BYTES, 0)):
+            digest.update(stream.read_at(min(_FINGERPRINT_BYTES, size), start))
+    return digest.hexdigest()
 
 
 def build(
-    store: Location,
-    spec: GraphSpec,
-    *,
-    filesystem: fs.FileSystem | None,
-    layout: Layout,
-    overwrite: bool,
-    skip_bad_rows: bool,
-    use_ray: bool | None,
+    store: Location, spec: GraphSpec, settings: Settings, overwrite: bool, like: Schema | None
 ) -> Manifest:
     check(spec)
-    nodes, edges = open_inputs(spec, filesystem)
-    inputs = [*nodes.values(), *edges]
-    check_options_are_used(inputs)
-    sources = [source for given in inputs for source, _ in given.sources.values()]
-    matrices = [given.npy for given in inputs if given.npy]
-    size = sum(s.size for s in sources) + sum(4 * npy.count * npy.width for npy in matrices)
-    files = [s.files[0] for s in sources if s.files] + [npy.file for npy in matrices]
+    opened, layout = _Opened.of(spec, settings, like), settings.layout
     with drafting(store, overwrite) as draft:
-        scratch = store / draft.folder / "scratch"
-        scratch.files.create_dir(scratch.path)
-        probe = write_batches(scratch, pa.schema([]), [])
-        tasks = runner.start(use_ray, size, [probe, *files], layout.progress)
-        staging = Staging(tasks, scratch, skip_bad_rows)
-        staging.load(spec, nodes, edges)
-        plan = _Plan(staging)
-        schema = plan.schema()
-        parts = layout.partitions(schema, _working_memory(schema))
-        return layout.publish(draft, schema, partial(plan.write, schema, parts))
+        staging = opened.staging(draft, settings)
+        staging.load(opened.spec, opened.nodes, opened.edges)
+        plan = Plan(staging, like, unknown="note")
+        schema, inputs = plan.schema(), tuple(sorted(opened.fingerprints()))
+        parts = layout.partitions(schema, working_memory(schema))
+        return layout.publish(draft, schema, partial(plan.write, schema, parts, inputs))
 
 
-@dataclass
-class _Plan:
-    """The staged tables as a schema. The dicts go by the tables' ids."""
-
-    staging: Staging
-    tables: dict[str, Staged] = field(default_factory=dict)
-    encodings: dict[str, Encoding] = field(default_factory=dict)
-    attribute_spills: dict[str, list[Spill]] = field(default_factory=dict)
-    edge_spills: dict[str, list[Spill]] = field(default_factory=dict)
-
-    def write(self, schema: Schema, parts: int, draft: Draft) -> Manifest:
-        staging, memory = self.staging, _working_memory(schema)
-        spiller = Spiller(staging.scratch, parts, schema.index_dtype)
-        for node_type in schema.node_types:
-            if node_type.columns:
-                self._route_nodes(node_type, spiller)
-        for edges in staging.edges:
-            self._route_edges(schema, edges, spiller)
-
-        nodes = {node_type.id: staging.nodes[node_type.key] for node_type in schema.node_types}
-        spills = self.attribute_spills, self.edge_spills
-        assembler = Assembler(draft, schema, parts, nodes, self.encodings, *spills)
-        written = staging.runner.map(
-            "Writing partitions", Assembler.write, range(parts), assembler, memory // parts
-        )
-        staging.scratch.files.delete_dir(staging.scratch.path)
-        origins = tuple(
-            Origin(id_, t.title, t.roles, t.all_remarks()) for id_, t in self.tables.items()
-        )
-        return manifest_of(replace(schema, origins=origins), written)
-
-    def schema(self) -> Schema:
-        staging = self.staging
-        edge_types: list[EdgeType] = []
-        node_types = tuple(self._node_type(f"n{at}", name) for at, name in enumerate(staging.nodes))
-        kinds = [(edges.key, edges.has_reverse) for edges in staging.edges]
-        heterogeneous = len(node_types) > 1 or kinds != [((NODE, RELATION, NODE), False)]
-        time_name = "edge_time" if not heterogeneous and node_types[0].timed else "time"
-        for edges in staging.edges:
-            edge_types += self._edge_types(len(edge_types), edges, time_name)
-        keys = [edge_type.key for edge_type in edge_types]
-        if repeated := [key for key in keys if keys.count(key) > 1]:
+def extend(store: Location, spec: GraphSpec, settings: Settings, force: bool) -> Manifest:
+    with revising(store) as (draft, old):
+        check(spec, known=[node_type.key for node_type in old.schema.node_types])
+        append.check_types(spec, old.schema)
+        opened = _Opened.of(spec, settings, old.schema)
+        inputs = opened.fingerprints()
+        if not force and (repeated := [inputs[known] for known in old.inputs if known in inputs]):
             raise InputError(
-                f"Two tables give the edge type {repeated[0]}: give them different names, or list "
-                "their files in one table"
+                f"The edges of '{repeated[0]}' are in the store already. To add them a second "
+                "time, pass force=True (--force)."
             )
-        own_time = any(edge_type.own_time for edge_type in edge_types)
-        attrs = tuple(dict.fromkeys(["time", time_name])) if own_time else ("time",)
-        times = None
-        if staging.time_kind:
-            times = Times(attrs, staging.time_kind, float_dtype=self._narrowest_time())
-        return Schema(
-            heterogeneous=heterogeneous,
-            node_types=node_types,
-            edge_types=tuple(edge_types),
-            times=times,
-            weight_attr=attributes.WEIGHT if any(t.weighted for t in edge_types) else None,
-        )
-
-    def _narrowest_time(self) -> str:
-        """The narrowest type of float in which a time came."""
-        types = {time for table in self.tables.values() for time in table.types("time")}
-        bits = min((time.bit_width for time in types if pa.types.is_floating(time)), default=64)
-        return f"float{bits}"
-
-    def _node_type(self, id_: str, name: str) -> NodeType:
-        nodes, columns = self.staging.nodes[name], {}
-        timed = nodes.time_keys is not None
-        if table := self.staging.node_tables.get(name):
-            kind = self.staging.time_kind if timed else None
-            self.tables[id_], self.encodings[id_] = (
-                table,
-                attributes.plan(table, False, "time", kind),
-            )
-            columns = self.encodings[id_].columns
-        count, key_column = nodes.numbering.count, nodes.numbering.column
-        return NodeType(
-            id=id_, key=name, count=count, columns=columns, timed=timed, key_column=key_column
-        )
-
-    def _edge_types(self, first: int, edges: Edges, time_name: str) -> list[EdgeType]:
-        (src, relation, dst), table, staging = edges.key, edges.table, self.staging
-        own_time = "time" in table.roles
-        encoding = attributes.plan(table, True, time_name, staging.time_kind if own_time else None)
-        keys = [edges.key] + [(dst, f"rev_{relation}", src)] * edges.has_reverse
-        self.tables[f"e{first}"] = table
-        self.encodings |= {f"e{first + at}": encoding for at in range(len(keys))}
-        mirrors = sum(chunk.count - chunk.loops for chunk in table.chunks) * edges.mirrored
-        return [
-            EdgeType(
-                id=f"e{first + at}",
-                key=key,
-                count=table.count + mirrors,
-                columns=encoding.columns,
-                timed=own_time or staging.nodes[key[0]].time_keys is not None,
-                own_time=own_time,
-                weighted="weight" in table.roles,
-                added_mirrors=mirrors,
-            )
-            for at, key in enumerate(keys)
-        ]
-
-    def _route_nodes(self, node_type: NodeType, spiller: Spiller) -> None:
-        table = self.tables[node_type.id]
-        router = NodeRouter(spiller, self.staging.nodes[node_type.key], table.npy)
-        before = _starts(0, (chunk.num_read for chunk in table.chunks))
-        items = [item for item in zip(table.chunks, before) if item[0].count]
-        routed = self.staging.runner.map("Splitting nodes", NodeRouter.route, items, router)
-        self.attribute_spills[node_type.id] = [spill for spills in routed for spill in spills]
-
-    def _route_edges(self, schema: Schema, edges: Edges, spiller: Spiller) -> None:
-        (src, relation, dst), table, staging = edges.key, edges.table, self.staging
-        ends, names = (
-            (staging.nodes[src], staging.nodes[dst]),
-            table.roles["src"] + table.roles["dst"],
-        )
-        router = EdgeRouter(
-            spiller, ends, names, staging.time_kind, edges.mirrored, edges.has_reverse
-        )
-        chunks = [chunk for chunk in table.chunks if chunk.count]
-        firsts = _starts(0, (chunk.count for chunk in chunks))
-        first_mirrors = _starts(table.count, (chunk.count - chunk.loops for chunk in chunks))
-        items = list(zip(chunks, firsts, first_mirrors))
-        routed = staging.runner.map("Splitting edges", EdgeRouter.route, items, router)
-
-        own = schema.edge_type(edges.key)
-        forward, backward = [r.edges for r in routed], [r.backward for r in routed if r.backward]
-        self.edge_spills[own.id] = forward + backward * edges.mirrored
-        self.attribute_spills[own.id] = [
-            spill for r in routed for spill in (r.attributes, r.mirror_attributes) if spill
-        ]
-        if edges.has_reverse:
-            reverse = schema.edge_type((dst, f"rev_{relation}", src)).id
-            self.edge_spills[reverse] = backward
-            self.attribute_spills[reverse] = self.attribute_spills[own.id]
-        if own.count > table.count and sum(r.asymmetry for r in routed) % 2**64 == 0:
-            text = "edges that had their reverse already, so that mirroring doubled them"
-            table.remarks.append(Remark(text, own.count - table.count, table.title))
-
-
-def _starts(first: int, sizes: Iterable[int]) -> Iterable[int]:
-    return itertools.accumulate(sizes, initial=first)
-
-
-def _working_memory(schema: Schema) -> int:
-    """The bytes that assembling the whole graph at once would take."""
-    size = sum(
-        table.count * math.prod(column.shape) * np.dtype(column.dtype).itemsize
-        for table in schema.tables
-        for column in table.columns.values()
-    )
-    for own in schema.edge_types:
-        size += own.count * (_SORT_INDICES * schema.index_dtype.itemsize)
-        size += own.count * (_SORT_TIMES * own.timed + _SORT_WEIGHTS * own.weighted)
-    return size
+        staging, stored = opened.staging(draft, settings), look_ups(store, old)
+        staging.known = append.known_nodes(stored, spec.node_types())
+        staging.time_kind = old.schema.times.kind if old.schema.times else None
+        staging.load(opened.spec, opened.nodes, opened.edges)
+        plan = Plan(staging, old.schema, unknown="code or note" if force else "code")
+        return append.Append(draft, old, stored, plan, force).publish(tuple(sorted(inputs)))

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from raysample.ingest.database import database
-from raysample.ingest.rows import shown
+from raysample.ingest.rows import InputError, shown
 from raysample.ingest.values import NUMBER, is_string, plain_integers
 from raysample.kernels import book
 from raysample.kernels import keys as table
@@ -39,12 +39,25 @@ class Numbering:
             return Column(ARROW)
         return None if self.keys is None and self.first == 0 else Column("int64")
 
+    def keys_of(self, ids: Array) -> pa.Array:
+        return pa.array(ids + self.first) if self.keys is None else self.keys.take(ids)
+
     def stored_keys(self, part: int, parts: int) -> Array:
         ids = book.ids_at(part, np.arange(book.num_owned(self.count, part, parts)), parts)
-        if self.keys is None:
-            return ids + self.first
-        keys = self.keys.take(ids)
+        keys = self.keys_of(ids)
         return pack_values(keys) if is_string(keys) else np.asarray(keys)
+
+    def followed_by(self, other: Numbering, what: str) -> Numbering:
+        """The keys of `other` that this one lacks take the next ids."""
+        known, given = (one.keys_of(np.arange(one.count)) for one in (self, other))
+        if is_string(given) and not is_string(known):
+            example = given.filter(plain_integers(given).is_null())[:1].to_pylist()
+            raise InputError(f"The store's keys of {what} are integers, unlike {shown(example[0])}")
+        fresh = given.filter(self.ids(given) < 0)
+        if not len(fresh):
+            return replace(self, remarks=other.remarks)
+        both = in_id_order(pa.concat_arrays([known, fresh.cast(known.type)]))
+        return replace(both, remarks=other.remarks)
 
     def ids(self, keys: pa.Array) -> Array:
         """-1 for null and for a key that no node has."""
@@ -117,12 +130,20 @@ def number(arrays: Iterable[pa.Array], is_text: bool) -> Numbering:
     keys, remarks = in_order(arrays, is_text)
     if isinstance(keys, range) or not len(keys):
         return Numbering(len(keys), keys.start if len(keys) else 0)
+    return replace(in_id_order(keys), remarks=remarks)
+
+
+def in_id_order(keys: pa.Array) -> Numbering:
+    if is_string(keys):
+        keys = keys.cast(pa.large_string())
+    elif len(keys) and (np.diff(keys) == 1).all():
+        return Numbering(len(keys), keys[0].as_py())
     slots = np.empty((1 << (len(keys) * 3 // 2).bit_length(), 2), np.int64)
     for salt in itertools.count():  # until no two strings have one hash
         slots.fill(-1)
         if table.fill_slots(codes(keys, salt), slots):
             break
-    return Numbering(len(keys), 0, keys, slots, salt, remarks)
+    return Numbering(len(keys), 0, keys, slots, salt)
 
 
 def distinct(arrays: list[pa.Array]) -> pa.Array:

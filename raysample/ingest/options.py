@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 from pyarrow import fs
 
-from raysample.ingest.build import build
+from raysample.ingest import precedent
+from raysample.ingest.build import Settings, build, extend
 from raysample.ingest.rows import InputError
 from raysample.ingest.spec import (
     ColumnRef,
@@ -23,6 +24,7 @@ from raysample.ingest.summary import Summary, summarize
 from raysample.locality.compression import Compress
 from raysample.locality.layout import Layout
 from raysample.store.location import Location, PathLike
+from raysample.store.manifest import read_manifest
 from raysample.store.schema import NODE
 
 if TYPE_CHECKING:
@@ -39,7 +41,7 @@ _NODE_OPTIONS = {
 _EDGE_OPTIONS = {"edges": "file", "edge_name": "name", "edge_attr": "x", "edge_split": "split"}
 _SETTINGS = (
     "num_partitions", "locality", "compress", "overwrite", "skip_bad_rows", "filesystem", "use_ray",
-    "progress",
+    "progress", "append", "like", "force",
 )  # fmt: skip
 _SHARED_OPTIONS = ("delimiter", "comments", "quotes", "encoding", "time_format", "list_separator")
 
@@ -84,6 +86,9 @@ def build_graph(
     locality: bool | None = None,
     compress: Compress | None = None,
     overwrite: bool = False,
+    append: bool = False,
+    like: PathLike | None = None,
+    force: bool = False,
     skip_bad_rows: bool = False,
     filesystem: fs.FileSystem | None = None,
     use_ray: bool | None = None,
@@ -135,7 +140,11 @@ def build_graph(
             or 1 GB of attributes on.
         compress: Float attributes to store with less precision, such as `{"x": "int8"}`: as
             `float16`, `bfloat16` or `int8`. Batches have them in their own dtype.
-        overwrite: Whether to replace a store that is there.
+        overwrite: Whether a store that is there gets this graph as its next version.
+        append: Whether to add to the store at `path`, by key. Options that are left out are as in
+            its first build, and new keys and categories take the next ids and codes.
+        like: A store whose column roles and vocabularies this one takes, so that its models fit.
+        force: Whether to append edge files again, and despite what the store has no room for.
         skip_bad_rows: Whether to leave out and count the rows that cannot be read.
         filesystem: The `pyarrow.fs` file system that all paths are on.
         use_ray: Whether Ray tasks do the work. By default they do from 256 MB of input, if a
@@ -161,15 +170,27 @@ def build_graph(
     for name in ("path", *_SETTINGS, *["undirected"] * (not undirected)):
         options.pop(name, None)
     store = Location.of(path, filesystem)
-    manifest = build(
-        store,
-        _spec(options, filesystem),
-        filesystem=filesystem,
-        layout=Layout.of(num_partitions, locality, compress, progress),
-        overwrite=overwrite,
-        skip_bad_rows=skip_bad_rows,
-        use_ray=use_ray,
-    )
+    layout = Layout.of(num_partitions, locality, compress, progress)
+    settings = Settings(filesystem, layout, skip_bad_rows, use_ray)
+    if append:
+        of_layout = {
+            "partitions": num_partitions,
+            "locality": locality,
+            "compress": compress or None,
+        }
+        given = of_layout | {"overwrite": overwrite or None, "like": like}
+        if unused := [name for name, value in given.items() if value is not None]:
+            raise InputError(
+                f"--append keeps the store's own layout, and takes no {_flags(unused)}"
+            )
+        options = precedent.with_types(options, read_manifest(store).schema)
+        manifest = extend(store, _spec(options, filesystem, append), settings, force)
+    elif force:
+        raise InputError("--force is for --append. To replace a store, pass --overwrite.")
+    else:
+        earlier = None if like is None else read_manifest(Location.of(like, filesystem)).schema
+        options = precedent.with_types(options, earlier) if earlier else options
+        manifest = build(store, _spec(options, filesystem, append), settings, overwrite, earlier)
     return summarize(store, manifest)
 
 
@@ -177,8 +198,11 @@ def _flags(names: Any) -> str:
     return ", ".join(f"--{name.replace('_', '-')}" for name in names)
 
 
-def _spec(options: dict[str, Any], filesystem: fs.FileSystem | None) -> GraphSpec:
-    if len(kinds := [name for name in ("edges", "triples", "config") if name in options]) != 1:
+def _spec(options: dict[str, Any], filesystem: fs.FileSystem | None, append: bool) -> GraphSpec:
+    kinds = [name for name in ("edges", "triples", "config") if name in options]
+    if append and not kinds and "nodes" in options:
+        return _only_nodes(options)
+    if len(kinds) != 1:
         raise InputError(
             f"Give one of --edges, --triples and --config (got {_flags(kinds) or 'none'})"
         )
@@ -203,6 +227,14 @@ def _spec(options: dict[str, Any], filesystem: fs.FileSystem | None) -> GraphSpe
         return GraphSpec(edges=[edges])
     nodes = _node_table(node_options, shared)
     return GraphSpec(nodes={_node_type(node_type, edges): nodes}, edges=[edges])
+
+
+def _only_nodes(options: dict[str, Any]) -> GraphSpec:
+    node_type = options.pop("node_type", NODE)
+    shared = {name: options.pop(name) for name in _SHARED_OPTIONS if name in options}
+    if of_edges := [name for name in options if name not in _NODE_OPTIONS]:
+        raise InputError(f"{_flags(of_edges)} describes an edge table: give one with --edges")
+    return GraphSpec(nodes={node_type: _node_table(options, shared)})
 
 
 def _is_npy(x: Any) -> bool:

@@ -6,8 +6,8 @@ from raysample.ingest.summary import Summary, summarize
 from raysample.locality.compression import Compress
 from raysample.locality.layout import Layout
 from raysample.store.location import Location, PathLike
-from raysample.store.manifest import read_manifest, verify_checksums
-from raysample.store.writer import drafting
+from raysample.store.manifest import verify_checksums
+from raysample.store.writer import revising
 
 
 def repartition_graph(
@@ -19,10 +19,10 @@ def repartition_graph(
     filesystem: fs.FileSystem | None = None,
     progress: bool | None = None,
 ) -> Summary:
-    """Write a store anew, in its place. Ids, keys and batches stay. A crash leaves the old store.
+    """Write a store anew, as its next version. Ids, keys and batches stay.
 
-    With no option but `path`, the store gets a locality order. Do not call it while the store is
-    served: an actor that restarts needs the old files.
+    With no option but `path`, the store gets a locality order. The old files stay until
+    `prune_graph`.
 
     Args:
         path: The store's folder, or a URI such as `s3://bucket/key`.
@@ -48,9 +48,8 @@ def repartition_graph(
     if num_partitions is None and locality is None and not compress:
         locality = True
     layout = Layout.of(num_partitions, locality, compress, progress)
-    read_manifest(store := Location.of(path, filesystem))  # so that a missing one is named as such
-    with drafting(store, overwrite=True) as draft:
-        old = read_manifest(store)
+    with revising(store := Location.of(path, filesystem)) as (draft, old):
         verify_checksums(store, old)  # or damage would get new checksums
         manifest = layout.rewrite(draft, old, int(num_partitions or len(old.partitions)))
+        manifest = draft.publish(manifest, "repartition", new_nodes={})
     return summarize(store, manifest)

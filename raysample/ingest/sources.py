@@ -47,6 +47,11 @@ class Source:
         return self.pieces[0].names
 
     @property
+    def files_with_rows(self) -> list[Location]:
+        files = (piece.file for piece in self.pieces if isinstance(piece, TextFile | RowGroups))
+        return list({file.path: file for file in files}.values())
+
+    @property
     def unnamed(self) -> str | None:
         """The first column, if the header has no name for it, as for a data frame's row names."""
         first = self.pieces[0]

@@ -4,6 +4,7 @@ import graphlib
 import posixpath
 import re
 import tomllib
+from collections.abc import Collection
 from typing import Annotated, Any
 
 import msgspec
@@ -92,12 +93,12 @@ class GraphSpec(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
             raise InputError(f"'time_from' goes round in a circle: {error.args[1]}") from None
 
 
-def check(spec: GraphSpec) -> None:
-    """Refuse tables that do not fit together."""
+def check(spec: GraphSpec, known: Collection[str] = ()) -> None:
+    """Refuse tables that do not fit together. `known` are the node types of a store to add to."""
     for own in [*spec.nodes.values(), *spec.edges]:
         if own.skip_lines < 0 or own.list_separator == "":
             raise InputError("'skip_lines' must not be negative, nor 'list_separator' empty")
-    if not spec.edges and not any(table.references for table in spec.nodes.values()):
+    if not (known or spec.edges or any(table.references for table in spec.nodes.values())):
         raise InputError("The graph has no edges: it needs [[edges]], or nodes with 'references'")
     for name, table in spec.nodes.items():
         if table.file is None and table.x_file is None:
@@ -108,16 +109,16 @@ def check(spec: GraphSpec) -> None:
                     f"{column!r} is not among the references of {name!r}: {list(table.references)}"
                 )
         for column, target in table.references.items():
-            if target not in spec.nodes:
+            if target not in spec.nodes and target not in known:
                 raise InputError(
                     f"The column {column!r} of {name!r} refers to {target!r}, which is not among "
                     f"the node tables {list(spec.nodes)}"
                 )
         if table.time_from:
-            parent = spec.nodes[table.references[table.time_from]]
+            parent = spec.nodes.get(table.references[table.time_from])
             if table.time is not None or table.time_from in table.optional:
                 raise InputError(f"With 'time_from', {name!r} cannot have a 'time' or lack one")
-            if parent.time is None and not parent.time_from:
+            if not known and parent and parent.time is None and not parent.time_from:
                 raise InputError(f"{name!r} takes its time from a table that has none")
     spec.time_order()
 
@@ -126,8 +127,7 @@ def read_config(config: Location) -> GraphSpec:
     """Paths in it start from its own folder."""
     if config.info().type != fs.FileType.File:
         raise InputError(f"There is no file '{config}'")
-    with config.filesystem.open_input_stream(config.path) as stream:
-        content = stream.read()
+    content = config.read()
     try:
         spec = msgspec.convert(tomllib.loads(content.decode("utf-8-sig")), GraphSpec)
     except ValueError as error:

@@ -12,6 +12,7 @@ from raysample.ingest.inputs import Input
 from raysample.ingest.npy import NpyFile
 from raysample.ingest.numbering import Numbering
 from raysample.ingest.pieces import InMemory
+from raysample.ingest.precedent import SPELLINGS
 from raysample.ingest.rows import InputError, Rows, merged, shown
 from raysample.ingest.runner import Runner
 from raysample.ingest.selection import Roles
@@ -34,6 +35,7 @@ class Staged:
     chunks: list[Chunk]
     npy: NpyFile | None = None
     remarks: list[Remark] = field(default_factory=list)
+    options: dict[str, str | bool] = field(default_factory=dict)  # as in an `Origin`
 
     @property
     def count(self) -> int:
@@ -62,6 +64,7 @@ class Nodes:
     name: str
     numbering: Numbering
     time_keys: Array | None = None  # by id
+    is_closed: bool = False  # of a store's nodes: whether only a node table can add to them
 
     def ids(self, rows: Rows, column: str, name: str) -> Array:
         """The ids of the keys in a column that the user calls `name`."""
@@ -91,7 +94,8 @@ class Staging:
     runner: Runner
     scratch: Location
     skip_bad: bool
-    time_kind: TimeKind | None = None
+    time_kind: TimeKind | None = None  # before `load`: that of the store to append to
+    known: dict[str, Nodes] = field(default_factory=dict)  # that store's nodes
     nodes: dict[str, Nodes] = field(default_factory=dict)
     node_tables: dict[str, Staged] = field(default_factory=dict)
     edges: list[Edges] = field(default_factory=list)
@@ -99,9 +103,11 @@ class Staging:
     def load(self, spec: GraphSpec, nodes: dict[str, Input], edges: list[Input]) -> None:
         self.node_tables = {name: self._read(own) for name, own in nodes.items()}
         edge_tables = [self._read(own) for own in edges]
-        self.time_kind = _time_kind([*self.node_tables.values(), *edge_tables])
+        self.time_kind = _time_kind([*self.node_tables.values(), *edge_tables], self.time_kind)
+        self.nodes = {name: known for name, known in self.known.items() if known.is_closed}
         for name in dict.fromkeys([*spec.time_order(), *nodes]):
-            self._number_table(name, cast(NodeTable, nodes[name].spec))
+            if name in nodes:
+                self._number_table(name, cast(NodeTable, nodes[name].spec))
         for table, own, staged in zip(spec.edges, edges, edge_tables):
             self._add_edges(table, own, staged, spec.reverse)
         for name, node_table in spec.nodes.items():
@@ -119,7 +125,8 @@ class Staging:
             title = f"Reading {source.title.rsplit('/', 1)[-1]}"
             for own in self.runner.map(title, Reader.chunks, source.pieces, reader, here=here):
                 chunks += own
-        table = Staged(given.title, given.roles, chunks, given.npy)
+        options = {name: value for name in SPELLINGS if (value := getattr(given.spec, name))}
+        table = Staged(given.title, given.roles, chunks, given.npy, options=options)
         num_read, matrix = sum(chunk.num_read for chunk in chunks), given.source.matrix
         if matrix and matrix.entries != num_read:
             raise InputError(
@@ -159,9 +166,12 @@ class Staging:
         table.remarks += numbered.remarks
         if numbered.count < table.count:
             self._reject_repeats(table, numbered)
-        time_keys = None
+        time_keys, known = None, self.known.get(name)
+        numbered = known.numbering.followed_by(numbered, repr(name)) if known else numbered
         if parent or "time" in table.roles:
             time_keys = np.empty(numbered.count, np.int64)
+            if known and known.time_keys is not None:
+                time_keys[: len(known.time_keys)] = known.time_keys
             shared = numbered, parent, self.time_kind
             for ids, own in self.runner.map("Dating nodes", _node_times, table.chunks, shared):
                 time_keys[ids] = own
@@ -215,10 +225,12 @@ class Staging:
                 is_text |= any(pa.string() in table.types(end) for end in ends)
         numbered = numbering.number((read_batch(file, 0)["key"] for file in found), is_text)
         last.remarks += numbered.remarks
+        if known := self.known.get(name):
+            numbered = known.numbering.followed_by(numbered, repr(name))
         self.nodes[name] = Nodes(name, numbered)
 
 
-def _time_kind(tables: list[Staged]) -> TimeKind | None:
+def _time_kind(tables: list[Staged], stored: TimeKind | None) -> TimeKind | None:
     examples = {
         chunk.schema.field("time").type: f"{chunk.place} {chunk.first_number}"
         for table in tables
@@ -231,7 +243,13 @@ def _time_kind(tables: list[Staged]) -> TimeKind | None:
             f"{examples.popitem()[1]}"
         )
     empty = [np.asarray(pa.array([], own)) for own in examples]
-    return times.common_kind(empty, "time") if empty else None
+    kind = times.common_kind(empty, "time") if empty else stored
+    if stored not in (None, kind) and (stored, kind) != ("float", "integer"):
+        raise InputError(
+            f"The store's times are of the kind {stored}, but those at {examples.popitem()[1]} are "
+            f"of the kind {kind}"
+        )
+    return stored or kind
 
 
 def time_keys_of(values: pa.Array, kind: TimeKind) -> Array:

@@ -52,6 +52,7 @@ def summarize(store: Location, manifest: Manifest) -> Summary:
     num_edges = sum(edge_type.count for edge_type in schema.edge_types)
     return {
         "path": str(store),
+        "version": manifest.version.number,
         "num_nodes": sum(own.count for own in schema.node_types),
         "num_edges": num_edges,
         "num_partitions": len(manifest.partitions),
@@ -78,6 +79,21 @@ def summarize(store: Location, manifest: Manifest) -> Summary:
             for files, size in zip(manifest.partitions, manifest.partition_bytes())
         ],
     }
+
+
+def versions(manifest: Manifest) -> list[Summary]:
+    return [
+        {
+            "version": one.number,
+            "created": one.created,
+            "action": one.action,
+            "num_nodes": one.num_nodes,
+            "num_edges": one.num_edges,
+            "bytes": one.size,
+            "new_bytes": one.new_size,
+        }
+        for one in manifest.history
+    ]
 
 
 def as_text(summary: Summary) -> str:
@@ -110,6 +126,14 @@ def _lines(summary: Summary) -> Iterator[str]:
         "" if summary["edges_cut"] is None else f"; {summary['edges_cut']:.1%} of the edges are cut"
     )
     yield f"Nodes lie {layout}{cut}"
+    for one in summary.get("versions", ()):
+        yield (
+            f"Version {one['version']}: {one['created']}, {one['action']}; {one['num_nodes']:,} "
+            f"nodes, {one['num_edges']:,} edges; {decimal(one['bytes'])}, of which "
+            f"{decimal(one['new_bytes'])} new"
+        )
+    if summary["version"] > 1 and "versions" not in summary:
+        yield f"This is version {summary['version']}"
     if summary["skipped_rows"]:
         yield f"Bad rows skipped: {summary['skipped_rows']:,}"
     if summary.get("verified"):

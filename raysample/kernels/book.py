@@ -46,6 +46,20 @@ def split(ids: Array, parts: int) -> dict[int, Array]:
 
 
 @kernel
+def among_segments(ids: Array, ends: Array, out: Array) -> None:
+    """What the ids would be if each segment of each partition were a partition. Row `p` of `ends`
+    has the rows at which the segments of partition `p` end."""
+    parts, most = ends.shape
+    for i in range(len(ids)):
+        part, row = place(ids[i], parts)
+        segment = start = 0
+        for j in range(most - 1):  # without a branch, which would often be guessed wrong
+            is_past = row >= ends[part, j]
+            segment, start = segment + is_past, max(start, ends[part, j] * is_past)
+        out[i] = ((row - start) * parts + part) * most + segment
+
+
+@kernel
 def count_apart(first: Array, second: Array, parts: int) -> int:
     """For how many `i` two partitions own `first[i]` and `second[i]`."""
     count = 0

@@ -142,3 +142,22 @@ def columns_of(colptr: Array, start: int, columns: Array) -> None:
         while colptr[column + 1] <= start + i:
             column += 1
         columns[i] = column
+
+
+@kernel
+def points_by_time(colptr: Array, time: Array, columns: Array, new_time: Array, out: Array) -> None:
+    """Where each new edge goes in its column: after the old ones that are no later."""
+    for i in range(len(columns)):
+        start, stop = colptr[columns[i]], colptr[columns[i] + 1]
+        out[i] = start + np.searchsorted(time[start:stop], new_time[i], "right")
+
+
+@kernel
+def insert_rows(old: int, count: int, new: int, points: Array, width: int, out: int) -> None:
+    """Copy `count` old rows, and new row `i` before old row `points[i]`. All go by address."""
+    done = 0
+    for i in range(len(points)):
+        copy(out + (done + i) * width, old + done * width, (points[i] - done) * width)
+        done = points[i]
+        copy(out + (done + i) * width, new + i * width, width)
+    copy(out + (done + len(points)) * width, old + done * width, (count - done) * width)

@@ -173,7 +173,7 @@ def _chosen_edges(
         shown, (src, dst) = graph.shown_edges(edge_type, graph.schema.index_dtype)
         return shown, src, dst
     ids, src, dst = graph.chosen_edges(edge_type, index, "edge_label_index")
-    is_row = ids < edge_type.count - edge_type.added_mirrors
+    is_row = ~edge_type.are_mirrors(ids)
     if is_row.all() or not is_row.any():
         return ids, src, dst
     rows = Positives.of(

@@ -329,7 +329,7 @@ class Loader(DataLoader[Any]):
             2
         """
         start = self._bookmark.delivered
-        return states.saved(start, self.seed, self.identity(start))
+        return states.saved(start, self.seed, self.identity(start), self._graph.version)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Make the next pass go on from a saved state. A loader without a `seed` adopts its seed.
@@ -346,7 +346,7 @@ class Loader(DataLoader[Any]):
             [[2, 3], [4, 5]]
         """
         start = states.start_of(state)
-        states.check_fits(state, self._fixed_seed, self.identity(start))
+        states.check_fits(state, self._fixed_seed, self.identity(start), self._graph.version)
         vars(self)["seed"] = int(state["seed"])  # which does not fix it
         self._bookmark.move_to(start)
 

@@ -69,12 +69,14 @@ class Layout:
         draft.store.files.create_dir(folder := (draft.store / plain.folder).path)
         manifest = write(plain)
         parts = len(manifest.partitions)
-        return self.rewrite(draft, manifest, parts, lambda: draft.store.files.delete_dir(folder))
+        return draft.publish(
+            self.rewrite(draft, manifest, parts, lambda: draft.store.files.delete_dir(folder))
+        )
 
     def rewrite(
         self, draft: Draft, old: Manifest, parts: int, when_read: Callable[[], None] = lambda: None
     ) -> Manifest:
-        """Publish what `old` describes in this layout. `when_read` may remove its files."""
+        """Write what `old` describes in this layout. `when_read` may remove its files."""
         store, schema = draft.store, compression.planned(old.schema, self.compress)
         beside = (store / draft.folder).path if store.is_local else None
         with tempfile.TemporaryDirectory(prefix="raysample-", dir=beside) as name:
@@ -89,7 +91,7 @@ class Layout:
                 (draft.write(f"part-{part}", move.arrays(part)),)
                 for part in self.progress.track(range(parts), "Writing partitions")
             )
-        return draft.publish(with_indexes(draft, Manifest(schema, files, cut=move.cut)))
+        return with_indexes(draft, Manifest(schema, files, cut=move.cut, inputs=old.inputs))
 
     def _move(self, source: Source, schema: Schema, parts: int, scratch: Path) -> Move:
         if not self.is_ordered(schema):

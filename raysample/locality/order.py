@@ -67,12 +67,15 @@ def find(source: Source, sizes: Array, scratch: Path) -> Order:
 def stored(source: Source) -> Order:
     """The order that a store has."""
     schema, firsts = source.schema, ragged.offsets(source.schema.node_counts)
-    vertices = np.empty(firsts[-1], integers_up_to(firsts[-1]))
+    positions = np.empty(firsts[-1], integers_up_to(firsts[-1]))
     for node_type, first in zip(schema.node_types, firsts):
         name = f"{node_type.id}/order"
         for ids, arrays in source.rows(node_type, {name: Column("int64")}, "Reading the order"):
-            vertices[arrays[name]] = ids + first
-    return Order(vertices, np.array(schema.regions))
+            positions[ids + first] = arrays[name]
+    # A node that was appended shares a neighbor's position.
+    vertices = np.argsort(positions, kind="stable").astype(positions.dtype)
+    inner = np.searchsorted(positions[vertices], np.array(schema.regions[1:-1], positions.dtype))
+    return Order(vertices, np.array([0, *inner, len(vertices)]))
 
 
 def _bounds(order: Order, sizes: Array, parts: int) -> Array:

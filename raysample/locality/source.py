@@ -11,7 +11,7 @@ import numpy as np
 from raysample.kernels.jit import Array
 from raysample.store.location import Location
 from raysample.store.manifest import Manifest
-from raysample.store.partition import Partition, unpack_values, visitor
+from raysample.store.partition import Partition, visitor
 from raysample.store.progress import Progress
 from raysample.store.schema import ARROW, Column, EdgeType, NodeType, Schema
 
@@ -55,9 +55,9 @@ class Source:
         """Stretches of some of a table's arrays, with their ids. Python values come as Arrow."""
         step = max(STRETCH_BYTES // (8 + sum(column.row_size for column in arrays.values())), 1)
         for partition in self.partitions(title):
-            ids, held = partition.ids(table), partition.array
+            ids = partition.ids(table)
             whole = {
-                name: unpack_values(held(name)) if column.dtype == ARROW else held(name)
+                name: partition.values(name) if column.dtype == ARROW else partition.array(name)
                 for name, column in arrays.items()
             }
             for start in range(0, max(len(ids), 1), step):

@@ -15,15 +15,19 @@ _VERSION = 2
 _NAMES = {"version", "epoch", "position", "seed", "identity"}
 
 
-def saved(start: Start, seed: int, identity: Mapping[str, str]) -> dict[str, Any]:
+def saved(
+    start: Start, seed: int, identity: Mapping[str, str], graph_version: int | None = None
+) -> dict[str, Any]:
     place: dict[str, Any] = {"version": _VERSION, "epoch": start.epoch, "position": start.position}
     if start.deals:
         place["deals"] = [list(deal) for deal in start.deals]
+    if graph_version is not None:
+        place["graph_version"] = graph_version
     return place | {"seed": seed, "identity": dict(identity)}
 
 
 def start_of(state: Mapping[str, Any]) -> Start:
-    if not isinstance(state, Mapping) or set(state) - {"deals"} != _NAMES:
+    if not isinstance(state, Mapping) or set(state) - {"deals", "graph_version"} != _NAMES:
         raise ValueError(f"'state' is not the result of a state_dict() (got {state!r:.200})")
     if state["version"] not in (1, _VERSION):
         raise ValueError(f"'state' has version {state['version']}. Upgrade raysample.")
@@ -35,7 +39,12 @@ def start_of(state: Mapping[str, Any]) -> Start:
     return Start(epoch, position, 0, deals)
 
 
-def check_fits(state: Mapping[str, Any], seed: int | None, identity: Mapping[str, str]) -> None:
+def check_fits(
+    state: Mapping[str, Any],
+    seed: int | None,
+    identity: Mapping[str, str],
+    graph_version: int | None = None,
+) -> None:
     """`seed` is the one that the user fixed, if any."""
     theirs = dict(state["identity"])
     if state["version"] == 1 and "exclude_supervision" in theirs:  # it listed the hiding types
@@ -45,4 +54,11 @@ def check_fits(state: Mapping[str, Any], seed: int | None, identity: Mapping[str
         differing.append("seed")
     if differing:
         names = ", ".join(f"'{name}'" for name in differing)
-        raise ValueError(f"The state cannot be resumed: it was saved with a different {names}")
+        message = f"The state cannot be resumed: it was saved with a different {names}"
+        saved_on = state.get("graph_version", 1 if state["version"] == 1 else None)
+        if graph_version is not None and saved_on not in (None, graph_version):
+            message += (
+                f". It is from version {saved_on} of its store, and this graph is version "
+                f"{graph_version}: pass version={saved_on} to open_graph or serve_graph."
+            )
+        raise ValueError(message)

@@ -23,6 +23,10 @@ LEAST_ROWS = 1 << 16  # of a table with indexes
 Mask = tuple[NodeType | EdgeType, str]
 
 
+def is_index(array: str) -> bool:
+    return array.split("/")[1] in ("ranking", "key_index", "chosen", "sample")
+
+
 def with_indexes(draft: Draft, manifest: Manifest) -> Manifest:
     """For a manifest without any."""
     schema = manifest.schema
@@ -70,10 +74,8 @@ class _Indexer:
             return self.manifest
         sparse, partitions = self._gather(), []
         for part, files in enumerate(self.manifest.partitions):
-            file = draft.write(f"{name}-{part}", self._arrays(self.visit(part), sparse))
-            if not file.arrays:
-                draft.store.files.delete_file((draft.store / file.path).path)
-            partitions.append((*files, file) if file.arrays else files)
+            arrays = self._arrays(self.visit(part), sparse)
+            partitions.append((*files, *draft.write_any(f"{name}-{part}", arrays)))
         return replace(self.manifest, partitions=tuple(partitions))
 
     def _gather(self) -> list[tuple[Mask, Array]]:

@@ -13,7 +13,7 @@ from raysample.kernels.jit import Array
 from raysample.kernels.ragged import Ragged, offsets
 from raysample.sampling.partitions import LocalPartitions, Partitions, ask_all
 from raysample.store.mapping import Stored
-from raysample.store.partition import Partition, unpack_values
+from raysample.store.partition import Partition
 from raysample.store.schema import ARROW, NodeType
 
 _ROW_BITS = 2**32 - 1
@@ -43,10 +43,11 @@ def index_name(node_type: NodeType) -> str:
 
 
 def index(partition: Partition, node_type: NodeType) -> Array:
-    stored = partition.array(f"{node_type.id}/keys")
-    values = (
-        unpack_values(stored).cast(pa.large_string()) if _is_text(node_type) else pa.array(stored)
-    )
+    name = f"{node_type.id}/keys"
+    if _is_text(node_type):
+        values = partition.values(name).cast(pa.large_string())
+    else:
+        values = pa.array(partition.array(name))
     return np.sort(_hashes(values) | np.arange(len(values)))
 
 

@@ -15,9 +15,9 @@ from raysample.sampling.draws import Columns, Drawn, Query
 from raysample.sampling.rows import Rows, RowSource, Shards, Wanted
 from raysample.store import narrow
 from raysample.store.location import Location
-from raysample.store.manifest import Manifest
+from raysample.store.manifest import Manifest, Version, read_whole
 from raysample.store.mapping import Opening
-from raysample.store.partition import Partition, fetch_partition, map_partition
+from raysample.store.partition import Partition, fetch_partition, link_files, map_partition
 from raysample.store.schema import ARROW, Column
 
 KERNELS = ("numba", "pyg-lib")
@@ -29,6 +29,13 @@ class Partitions(RowSource, Protocol):
     parts: int
     kernel: str
     is_served: bool
+
+    @property
+    def version(self) -> Version | None:
+        """None if they do not come from a store."""
+
+    def refreshed(self) -> "Partitions":
+        """Those of the store's latest version."""
 
     def draw(self, query: Query) -> Drawn:
         """Sample one hop."""
@@ -82,14 +89,18 @@ class LocalPartitions:
         kernel: str = "numba",
         copy: Location | None = None,
         opening: Opening | None = None,
+        earlier_copy: Location | None = None,
     ) -> Self:
         """Map some partitions. Those of a remote store are first copied to local disk: to the
-        folder `copy`, or to one that lasts as long as the partitions."""
+        folder `copy`, or to one that lasts as long as the partitions. An `earlier_copy` may hold
+        some of the files."""
         temporary = None
         if not store.is_local:
             if copy is None or not copy.children():
                 temporary = tempfile.TemporaryDirectory(prefix="raysample-")
                 copy = Location.of(temporary.name)
+            if earlier_copy is not None:
+                link_files(earlier_copy, manifest, copy)
             for index in indices:
                 fetch_partition(store, manifest, index, copy)
         opening = opening or Opening.of(store, manifest, indices)
@@ -97,6 +108,18 @@ class LocalPartitions:
         opened._store = store, manifest, indices, kernel, copy, opening
         opened._temporary = temporary
         return opened
+
+    @property
+    def version(self) -> Version | None:
+        return self._store[1].version if self._store else None
+
+    def refreshed(self) -> "LocalPartitions":
+        assert self._store is not None
+        store, _, _, kernel, copy, _ = self._store
+        manifest = read_whole(store)
+        return self.open(
+            store, manifest, range(len(manifest.partitions)), kernel, earlier_copy=copy
+        )
 
     @property
     def held(self) -> list[Partition]:

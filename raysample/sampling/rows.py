@@ -30,6 +30,9 @@ class Shards:
     """One array's pieces, split by the partition book. A piece that no id needs may be None."""
 
     def __init__(self, pieces: Sequence[Stored | None], packed: bool) -> None:
+        self._ends: Array | None = None  # [partitions, segments], if any piece has several
+        if most := max(len(piece.later) if piece else 0 for piece in pieces):
+            pieces, self._ends = _segments_as_pieces(pieces, most + 1, packed)
         is_guarded = not packed and any(piece and piece.guard for piece in pieces)
         self._packed, self._guards = packed, Guards(pieces) if is_guarded else None
         arrays = [None if piece is None else piece.unchecked for piece in pieces]
@@ -44,7 +47,13 @@ class Shards:
     def prepare(self, ids: Array) -> None:
         """Have the disk read the rows side by side, and check them. `take` does this too."""
         if self._guards and self._guards.unsettled:
-            self._guards.before(ids)
+            self._guards.before(self._among_pieces(ids))
+
+    def _among_pieces(self, ids: Array) -> Array:
+        if self._ends is None:
+            return ids
+        book.among_segments(ids, self._ends, found := buffers.empty(len(ids), np.int64))
+        return found
 
     def take(
         self, ids: Array, allocate: Allocate = buffers.empty, kept: Array | None = None
@@ -54,6 +63,7 @@ class Shards:
         if self._packed:
             return self.take_arrow(ids).to_pylist()
         self.prepare(ids)
+        ids = self._among_pieces(ids)
         out = allocate((len(ids), *self._shape), self._dtype)
         keep = _ALL
         if kept is not None:
@@ -64,12 +74,25 @@ class Shards:
 
     def take_arrow(self, ids: Array) -> pa.Array:
         """The rows of a column of Python values."""
-        parts = len(self._pieces)
+        parts, ids = len(self._pieces), self._among_pieces(ids)
         shares = book.split(ids, parts)
         if not shares:
             return next(piece for piece in self._pieces if piece is not None)[:0]
         found = [self._pieces[p].take(book.rows_of(ids[own], parts)) for p, own in shares.items()]
         return pa.concat_arrays(found).take(np.argsort(np.concatenate(list(shares.values()))))
+
+
+def _segments_as_pieces(
+    pieces: Sequence[Stored | None], most: int, packed: bool
+) -> tuple[list[Stored | None], Array]:
+    """`most` for each partition, and the rows at which they end."""
+    flat: list[Stored | None] = []
+    ends = np.full((len(pieces), most), np.iinfo(np.int64).max)
+    for part, segments in enumerate(piece.segments if piece else () for piece in pieces):
+        flat += [*segments, *[None] * (most - len(segments))]
+        rows = [len(unpack_values(s.whole()) if packed else s.unchecked) for s in segments[:-1]]
+        ends[part, : len(rows)] = np.cumsum(rows)
+    return flat, ends
 
 
 class Rows(NamedTuple):

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 import ray
 from ray.actor import ActorHandle
 from ray.exceptions import ObjectLostError, RayActorError
+from ray.util.metrics import Counter
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from raysample.serving import calls, cluster
@@ -17,14 +18,37 @@ from raysample.serving.shelves import Held, Offer, Request, Shelves
 _DEFAULT_SHARE = 0.25  # of the size of the node's object store
 _ANSWER_SECONDS = 20  # which allow for its start
 
-_Keeper = ray.remote(num_cpus=0)(Shelves)
+
+@ray.remote(num_cpus=0)
+class _Keeper:
+    def __init__(self, budget: int, graph: str) -> None:
+        self._shelves, tags = Shelves(budget), {"graph": graph}
+        self._hits, self._misses = (
+            Counter(f"raysample_cache_{what}", text, tuple(tags)).set_default_tags(tags)
+            for what, text in (
+                ("hits", "Rows that a cache held"),
+                ("misses", "Rows that it lacked"),
+            )
+        )
+
+    def look_up(self, requests: Sequence[Request]) -> list[Held | None]:
+        found = self._shelves.look_up(requests)
+        hits = sum(len(held.positions) for held in found if held)
+        misses = sum(len(request.places) for request in requests) - hits
+        for counter, count in (self._hits, hits), (self._misses, misses):
+            if count:
+                counter.inc(count)
+        return found
+
+    def admit(self, offers: Sequence[Offer]) -> None:
+        self._shelves.admit(offers)
 
 
 class Cache:
     """A handle on this machine's cache for the actors that `identity` names."""
 
-    def __init__(self, identity: str, budget: int | None) -> None:
-        self._identity, self._budget = identity, budget
+    def __init__(self, identity: str, budget: int | None, graph: str) -> None:
+        self._identity, self._budget, self._graph = identity, budget, graph
         self._keeper: ActorHandle | None = None
         self._overdue: ray.ObjectRef | None = None
 
@@ -35,11 +59,11 @@ class Cache:
             node, budget = ray.get_runtime_context().get_node_id(), self._budget
             if budget is None:
                 budget = int(cluster.node_resources()["object_store_memory"] * _DEFAULT_SHARE)
-            self._keeper = _Keeper.options(
+            self._keeper = _Keeper.options(  # type: ignore[attr-defined]
                 name=f"raysample-cache/{self._identity}/{node}",
                 get_if_exists=True,
                 scheduling_strategy=NodeAffinitySchedulingStrategy(node, soft=False),
-            ).remote(budget)
+            ).remote(budget, self._graph)
         return self._keeper
 
     def look_up(self, requests: Sequence[Request]) -> list[Held | None]:

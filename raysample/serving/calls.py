@@ -19,6 +19,7 @@ from raysample.store.manifest import StoreError
 from raysample.store.waiting import POLL_SECONDS, stop_if_called_off
 
 # All in seconds.
+_PING = 2.0  # without a result, after which the actor is pinged, and between two pings
 _QUIET = 3.0  # without an answer to a ping, after which another replica is asked too
 _SLOW = 20.0  # without a result, after which it is asked anyway
 STUCK = 30.0  # without an answer to a ping, on a node that does answer
@@ -74,12 +75,15 @@ _pings: dict[int, _Ping] = {}  # this process's last one to each actor, by the a
 
 def _silence(actor: Any) -> float:
     """For how many seconds it has left a ping unanswered."""
-    if (ping := _pings.get(hash(actor))) is None:
-        return 0
-    if is_ready(ping.reference):
-        _pings.pop(hash(actor), None)
-        return 0
-    return time.monotonic() - ping.sent
+    ping = _pings.get(hash(actor))
+    return 0 if ping is None or is_ready(ping.reference) else time.monotonic() - ping.sent
+
+
+def _ping(actor: Any) -> None:
+    """Unless the last ping is recent, or is still unanswered."""
+    last, now = _pings.get(hash(actor)), time.monotonic()
+    if last is None or (now - last.sent > _PING and is_ready(last.reference)):
+        _pings[hash(actor)] = _Ping(actor.ping.remote(), now)
 
 
 @ray.remote(num_cpus=0)
@@ -118,7 +122,7 @@ class _Call:
                 self._note_loss(error)
         if not self.attempts:
             self._attempt()
-        elif time.monotonic() - self._last_attempt >= POLL_SECONDS:
+        elif time.monotonic() - self._last_attempt >= _PING:
             self._watch()
         return False
 
@@ -158,8 +162,8 @@ class _Call:
     def _watch(self) -> None:
         now, asked = time.monotonic(), list(self.attempts.values())
         silence = min(_silence(replica.actor) for replica in asked)
-        for actor in (replica.actor for replica in asked if hash(replica.actor) not in _pings):
-            _pings[hash(actor)] = _Ping(actor.ping.remote(), now)
+        for replica in asked:
+            _ping(replica.actor)
         homes = [replica.home for replica in asked if replica.home]
         place, has_started = _place(asked), len(homes) == len(asked)
         if has_started and (silence > PATIENCE or self._is_stuck(homes[-1], silence)):

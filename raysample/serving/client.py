@@ -2,6 +2,7 @@
 
 import contextlib
 import secrets
+import weakref
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -22,8 +23,9 @@ from raysample.serving.cache import Cache
 from raysample.serving.calls import Replica
 from raysample.serving.rounds import Rounds
 from raysample.serving.routes import Route
+from raysample.store.leases import Lease
 from raysample.store.location import Location
-from raysample.store.manifest import DamageError, Manifest, StoreError
+from raysample.store.manifest import DamageError, Manifest, StoreError, read_whole
 from raysample.store.mapping import Opening
 from raysample.store.partition import Partition, map_partition
 from raysample.store.waiting import seconds_for
@@ -44,44 +46,81 @@ class ServedPartitions:
         cache_bytes: int | None,
     ) -> None:
         cluster.connect()
-        self.schema, self.parts = manifest.schema, len(manifest.partitions)
-        self._manifest, self._local_reads, self._name = manifest, local_reads, name
+        self._store, self._local_reads, self._name = store, local_reads, name
         # Where local reads are off, the user wants the rows from the actors.
         self.cache_bytes = 0 if cache_bytes is None and not local_reads else cache_bytes
-        self._seconds = calls.LEAST_WORK + seconds_for(max(manifest.partition_bytes()))
-        self._store, self._token = store, secrets.token_hex()
         self._actors = fleet.find(name) if name else []
-        self._is_owner = not self._actors
-        if len(self._actors) < self.parts and self._serves(manifest):  # another job may be midway
-            self._actors = fleet.start(store, manifest, kernel or "numba", replicas or 1, name)
-        self._extra: list[Any] = [None] * self.parts
-        self._rules: dict[str, Array] = {}
-        self._rounds = Rounds()
-        self._forget()
+        is_new, parts = not self._actors, len(manifest.partitions)
+        if self._actors:
+            kernel, replicas = self._check_joinable(manifest, kernel, replicas)
+        self.kernel = kernel or "numba"
+        if len(self._actors) < parts:  # another job may be midway
+            self._actors = fleet.start(store, manifest, self.kernel, replicas or 1, name)
+        # The graphs whose closing stops the actors, once it is that of the last one.
+        self._owners: weakref.WeakSet[ServedPartitions] = weakref.WeakSet([] if name else [self])
         try:
-            if not self._serves(manifest):
-                raise ValueError(f"'name' is {name!r}, under which another store is being served")
-            self._replicas = fleet.replicas_of(self._actors, self._seconds, self._is_owner)
-            home = next(replica.home for replica in self._replicas[0] if replica.home)
-            self.kernel = home.kernel
-            self.identity = f"{home.actor_id}/{local_reads}/{cache_bytes}"
-            asked = {"kernel": kernel, "replicas": replicas}
-            found = {"kernel": self.kernel, "replicas": len(self._actors[0])}
-            for option, running in found.items():
-                if asked[option] not in (None, running):
-                    raise ValueError(
-                        f"'{option}' is {asked[option]!r}, but {name!r} is being served with "
-                        f"{running!r}. Leave it out to join, or call stop_serving({name!r}) first."
-                    )
+            self._show(manifest, is_new)
         except BaseException:
-            fleet.stop(self._actors if self._is_owner else [])
+            fleet.stop(self._actors if is_new else [])
             raise
 
-    def _serves(self, manifest: Manifest) -> bool:
-        """Whether the actors, if there are any, have this store's files."""
-        first = {0: list(map(Replica, self._actors[0]))} if self._actors else {}
-        homes = calls.call(first, lambda _, actor: actor.home.remote(), self._seconds).values()
-        return all(home.files == tuple(f.path for f in manifest.partitions[0]) for home in homes)
+    def _check_joinable(
+        self, manifest: Manifest, kernel: str | None, replicas: int | None
+    ) -> tuple[str, int]:
+        """Returns the kernel and the replicas of the running actors."""
+        name, status = self._name, fleet.status_of(self._actors)
+        is_same = status.store.path == self._store.path
+        if not is_same and status.version.key not in {one.key for one in manifest.history}:
+            raise ValueError(f"'name' is {name!r}, under which another store is being served")
+        if status.parts != len(manifest.partitions):
+            raise ValueError(
+                f"{name!r} is being served with {status.parts} partitions, but version "
+                f"{manifest.version.number} has {len(manifest.partitions)}. Use another name, or "
+                f"call stop_serving({name!r}) first."
+            )
+        running = {"kernel": status.kernel, "replicas": len(self._actors[0])}
+        for option, asked in {"kernel": kernel, "replicas": replicas}.items():
+            if asked not in (None, running[option]):
+                raise ValueError(
+                    f"'{option}' is {asked!r}, but {name!r} is being served with "
+                    f"{running[option]!r}. Leave it out to join, or call stop_serving({name!r}) "
+                    "first."
+                )
+        return status.kernel, len(self._actors[0])
+
+    def _show(self, manifest: Manifest, is_new: bool) -> None:
+        """Have the actors load a version, and become its partitions."""
+        self._manifest, self.version, self._key = manifest, manifest.version, manifest.version.key
+        self.schema, self.parts = manifest.schema, len(manifest.partitions)
+        self._lease: Lease | None = Lease(self._store, self.version.number)
+        self._leaseholder = weakref.ref(self)  # and not the views, which share the lease
+        self._seconds = calls.LEAST_WORK + seconds_for(max(manifest.partition_bytes()))
+        self._extra: list[Any] = [None] * self.parts
+        self._rules: dict[str, Array] = {}
+        self._rounds, self._token = Rounds(), secrets.token_hex()
+        self._forget()
+        self._replicas = fleet.replicas_of(self._actors, self._key, self._seconds, is_new)
+        actor_id = next(home.actor_id for _, home in self._replicas[0] if home)
+        self.identity = f"{actor_id}/{self._key}/{self._local_reads}/{self.cache_bytes}"
+
+    def refreshed(self) -> ServedPartitions:
+        self._require_open()
+        manifest = read_whole(self._store)
+        if len(manifest.partitions) != self.parts:  # which takes other actors
+            return ServedPartitions(
+                self._store, manifest, local_reads=self._local_reads, kernel=self.kernel,
+                replicas=len(self._actors[0]), name=self._name, cache_bytes=self.cache_bytes,
+            )  # fmt: skip
+        other = self._changed()
+        other._show(manifest, is_new=False)
+        if self in self._owners:
+            self._owners.add(other)
+        return other
+
+    def _require_open(self) -> None:
+        if not self._actors:
+            raise ValueError("The graph is closed")
+        cluster.require()
 
     def _forget(self) -> None:
         self._preferred: list[list[Replica]] = []
@@ -91,15 +130,13 @@ class ServedPartitions:
         self._pool = buffers.keep()
 
     def ask(self, function: Callable[..., Any], arguments: Mapping[int, tuple]) -> dict[int, Any]:
-        if not self._actors:
-            raise ValueError("The graph is closed")
-        cluster.require()
+        self._require_open()
         if not self._preferred:
             self._preferred = list(map(calls.by_preference, self._replicas))
         return calls.call(
             {part: self._preferred[part] for part in arguments},
             lambda part, actor: actor.run.remote(
-                function, self._extra[part], self._rules, *arguments[part]
+                self._key, function, self._extra[part], self._rules, *arguments[part]
             ),
             self._seconds,
         )
@@ -238,24 +275,33 @@ class ServedPartitions:
         """The same partitions, read through this machine's cache, which they keep alive."""
         if self.whole or self.cache_bytes == 0:
             return self
-        return self._changed(_cache=Cache(self.identity, self.cache_bytes))
+        return self._changed(
+            _cache=Cache(self.identity, self.cache_bytes, self._name or self._store.name)
+        )
 
     def _changed(self, **changes: Any) -> ServedPartitions:
         other = object.__new__(ServedPartitions)
-        other.__dict__ = self.__dict__ | changes | {"_is_owner": False}
+        other.__dict__ = self.__dict__ | changes
         return other
 
     def close(self) -> None:
-        """Stop the actors if this object started them and they have no name."""
+        """Stop the actors if they have no name, and this is the last of the objects that started
+        them or were refreshed from one."""
         actors, self._actors, self._replicas, self._extra = self._actors, [], [], []
         self._forget()
-        if ray.is_initialized() and self._is_owner and not self._name:
+        is_owner = self in self._owners
+        self._owners.discard(self)
+        if self._lease is not None and self._leaseholder() is self:
+            self._lease.release()
+        if ray.is_initialized() and is_owner and not self._owners:
             fleet.stop(actors)
 
     def __getstate__(self) -> tuple[cluster.Address, bytes]:
         """Only Ray's pickler keeps object references whole."""
         reset = {
-            "_is_owner": False,
+            "_owners": (),
+            "_lease": None,
+            "_leaseholder": None,
             "_preferred": [],
             "_mapped": None,
             "_whole": None,
@@ -265,4 +311,4 @@ class ServedPartitions:
 
     def __setstate__(self, state: tuple[cluster.Address, bytes]) -> None:
         cluster.join(state[0])
-        self.__dict__ = cloudpickle.loads(state[1])
+        self.__dict__ = cloudpickle.loads(state[1]) | {"_owners": weakref.WeakSet()}

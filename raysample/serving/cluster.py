@@ -7,6 +7,7 @@ its private names.
 import atexit
 import contextlib
 import ipaddress
+import logging
 import os
 import shutil
 import site
@@ -25,6 +26,7 @@ from ray._private import auto_init_hook, ray_constants, services, worker
 
 _LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
 _RAY_DATA_THREADS = ("iter_threaded", "ray-data-", "StreamingExecutor", "raysample_stream")
+_QUIET: dict[str, Any] = {"logging_level": logging.WARNING}
 _PRIVATE = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # or Ray turns 127.0.0.1 into the routable address
     "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",  # one process less, for what only clouds do
@@ -64,7 +66,7 @@ def require() -> None:
 def join(other: Address) -> None:
     if not ray.is_initialized():
         with _private() if other.is_private else contextlib.nullcontext():
-            ray.init(other.gcs)
+            ray.init(other.gcs, **_QUIET)
 
 
 def is_running() -> bool:
@@ -83,7 +85,7 @@ def connect(**local_options: Any) -> None:
     if ray.is_initialized():
         return
     if is_running():
-        ray.init()
+        ray.init(**_QUIET)
         return
     start_head = services.start_api_server
 
@@ -92,7 +94,7 @@ def connect(**local_options: Any) -> None:
             return start_head(*args, **kwargs)
 
     with _private(), mock.patch.object(services, "start_api_server", start_head_offline):
-        ray.init("local", **{"include_dashboard": False} | local_options)
+        ray.init("local", **{"include_dashboard": False} | _QUIET | local_options)
 
 
 @contextlib.contextmanager

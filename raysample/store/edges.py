@@ -69,11 +69,24 @@ def sort_by_column(
     return colptr, pairs
 
 
+def content_hash(pairs: Array, *described: Array | None) -> int:
+    """Of some edges' sources, and of their times and weights if they have any, by their ids."""
+    values = (array.view(np.int64) for array in described if array is not None)
+    return sum(hashes.hash_edges(pairs, some) for some in (_NO_VALUES, *values))
+
+
 def build_columns(
-    schema: Schema, edge_type: EdgeType, edges: EdgeList, part: int, parts: int, threads: int = 1
+    schema: Schema,
+    edge_type: EdgeType,
+    edges: EdgeList,
+    part: int,
+    parts: int,
+    threads: int = 1,
+    num_columns: int | None = None,
 ) -> tuple[dict[str, Array], Tally]:
     """The arrays for the edges whose destinations one partition owns."""
-    num_columns = book.num_owned(schema.node_type(edge_type.key[2]).count, part, parts)
+    if num_columns is None:
+        num_columns = book.num_owned(schema.node_type(edge_type.key[2]).count, part, parts)
     colptr, pairs = sort_by_column(
         edges.src, edges.dst, parts, num_columns, schema.index_dtype, threads
     )
@@ -101,10 +114,8 @@ def build_columns(
                 edges.ids, pairs[own], ids := np.empty(len(pairs[own]), pairs.dtype)
             )
             pairs[own, 1] = ids
-        described = [
-            arrays[name][own].view(np.int64) for name in ("time", "weight") if name in arrays
-        ]
-        content = sum(hashes.hash_edges(pairs[own], values) for values in (_NO_VALUES, *described))
+        described = (arrays[name][own] for name in ("time", "weight") if name in arrays)
+        content = content_hash(pairs[own], *described)
         src, dst = edges.src[own], edges.dst[own]  # any split of the input will do
         cut = book.count_apart(src, dst, parts) if parts > 1 else 0
         return [content, *hashes.hash_pairs(src, dst), cut]

@@ -50,6 +50,14 @@ class Location:
     def info(self) -> fs.FileInfo:
         return self.files.get_file_info(self.path)
 
+    def read(self) -> bytes:
+        with self.files.open_input_stream(self.path) as stream:
+            return bytes(stream.read())
+
+    def write(self, content: bytes) -> None:
+        with self.files.open_output_stream(self.path) as stream:
+            stream.write(content)
+
     def children(self, recursive: bool = False) -> list[fs.FileInfo]:
         selector = fs.FileSelector(self.path, allow_not_found=True, recursive=recursive)
         return self.files.get_file_info(selector)

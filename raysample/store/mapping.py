@@ -250,8 +250,18 @@ class Stored(NamedTuple):
 
     unchecked: Array
     guard: Guard | None = None
+    later: tuple["Stored", ...] = ()  # the segments that appends have added to attributes and keys
+
+    @property
+    def segments(self) -> tuple["Stored", ...]:
+        return Stored(self.unchecked, self.guard), *self.later
+
+    def followed_by(self, segment: "Stored") -> "Stored":
+        return self._replace(later=(*self.later, segment))
 
     def whole(self) -> Array:
+        if self.later:
+            return np.concatenate([segment.whole() for segment in self.segments])
         if self.guard and not self.guard.is_settled:
             self.guard.before_all()
         return self.unchecked

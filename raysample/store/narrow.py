@@ -10,7 +10,7 @@ from raysample.kernels.jit import Array
 from raysample.store.schema import Column, Narrow
 
 STORED_AS = {"float16": np.float16, "bfloat16": np.int16, "int8": np.uint8}
-_STEPS = widen.NAN_CODE - 1  # between a column's least and greatest value
+STEPS = widen.NAN_CODE - 1  # between a column's least and greatest value
 
 
 def as_floats(values: Array, dtype: str) -> Array:
@@ -37,7 +37,7 @@ def _working_dtype(column: Column) -> str:
 def in_steps(column: Column, least: Array, greatest: Array) -> Narrow:
     """int8 for a column whose values, at each position of a row, lie between these."""
     with np.errstate(over="ignore", invalid="ignore"):
-        scales = (greatest.astype(np.float64) - least) / _STEPS
+        scales = (greatest.astype(np.float64) - least) / STEPS
         both = np.stack([scales, least]).astype(_working_dtype(column))
     return Narrow("int8", both.astype(both.dtype.newbyteorder("<")).tobytes())
 
@@ -56,7 +56,7 @@ def narrowed(rows: Array, column: Column) -> Array:
         return as_dtype(floats, column.narrow.dtype)
     scales, offsets = scales_and_offsets(column).reshape(2, *column.shape)
     steps = (floats - offsets) / np.where(scales > 0, scales, 1)
-    codes = np.rint(steps).clip(0, _STEPS)
+    codes = np.rint(steps).clip(0, STEPS)
     return np.where(np.isnan(codes), widen.NAN_CODE, codes).astype(np.uint8)
 
 

@@ -1,8 +1,9 @@
 """One partition's arrays, read through memory maps."""
 
+import contextlib
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import partial, reduce
 from pathlib import Path
 from typing import Any
 
@@ -42,6 +43,16 @@ class Partition:
         found = self.stored.get(f"{edge_type.id}/{name}")
         return None if found is None else found.whole()
 
+    def values(self, name: str) -> pa.Array:
+        """All of an array of Python values."""
+        segments = [unpack_values(segment.whole()) for segment in self.stored[name].segments]
+        return pa.concat_arrays(segments) if len(segments) > 1 else segments[0]
+
+    def num_rows(self, table: NodeType | EdgeType) -> int:
+        if table.is_placed:
+            return table.rows_by_partition[self.index]
+        return book.num_owned(table.count, self.index, self.parts)
+
     def num_edges(self, edge_type: EdgeType) -> int:
         return len(self.stored[f"{edge_type.id}/edges"].unchecked)
 
@@ -63,13 +74,13 @@ class Partition:
     def ids(self, table: NodeType | EdgeType, rows: Array | None = None) -> Array:
         """The ids of some of the rows that it holds of a table, or of all."""
         if table.is_placed:
-            is_node = isinstance(table, NodeType)
-            stored = self.stored[f"{table.id}/ids" if is_node else f"{table.id}/edges"]
+            # An edge's attributes lie as the edges do, until an append puts others among them.
+            has_ids = f"{table.id}/ids" in self.stored
+            stored = self.stored[f"{table.id}/ids" if has_ids else f"{table.id}/edges"]
             found = stored.whole() if rows is None else stored.take(rows)
-            return found if is_node else found[:, 1]
+            return found if has_ids else found[:, 1]
         if rows is None:
-            count = book.num_owned(table.count, self.index, self.parts)
-            rows = np.arange(count, dtype=self.schema.index_dtype)
+            rows = np.arange(self.num_rows(table), dtype=self.schema.index_dtype)
         return book.ids_at(self.index, rows, self.parts)
 
     def nodes(self, edge_type: EdgeType, columns: Array | None = None) -> Array:
@@ -83,7 +94,9 @@ def map_partition(folder: Location, manifest: Manifest, index: int, opening: Ope
     stored: dict[str, Stored] = {}
     for file in manifest.partitions[index]:
         mapped = MappedFile(opening, folder, file, index)
-        stored |= {name: mapped.array(name) for name in file.arrays}
+        for name in file.arrays:
+            segment = mapped.array(name)
+            stored[name] = stored[name].followed_by(segment) if name in stored else segment
     return Partition(manifest.schema, index, len(manifest.partitions), stored)
 
 
@@ -91,13 +104,17 @@ class _Fetched(Mapping[str, Stored]):
     """A partition's arrays on another file system. Each is read when it is first used."""
 
     def __init__(self, store: Location, files: tuple[File, ...], index: int) -> None:
-        self._read = partial(read_array, store, files, part=index)
+        self._files, self._read = files, partial(read_array, store, part=index)
         self._arrays: dict[str, Stored | None] = {n: None for file in files for n in file.arrays}
 
     def __getitem__(self, name: str) -> Stored:
-        found = self._arrays[name] or Stored(self._read(name))
-        self._arrays[name] = found
+        if (found := self._arrays[name]) is None:
+            segments = (Stored(self._read(f, name)) for f in self._files if name in f.arrays)
+            found = self._arrays[name] = reduce(Stored.followed_by, segments)
         return found
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._arrays
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._arrays)
@@ -126,6 +143,14 @@ def fetch_partition(store: Location, manifest: Manifest, index: int, folder: Loc
         with (unfinished := target.with_suffix(".partial")).open("wb") as stream:
             stream.writelines(checked_chunks(store, file, index))
         unfinished.replace(target)
+
+
+def link_files(earlier: Location, manifest: Manifest, folder: Location) -> None:
+    """Give a new copy the files that it shares with an earlier one."""
+    for file in (file for files in manifest.partitions for file in files):
+        (target := Path((folder / file.path).path)).parent.mkdir(parents=True, exist_ok=True)
+        with contextlib.suppress(OSError):
+            target.hardlink_to((earlier / file.path).path)
 
 
 def pack_values(values: pa.Array) -> Array:

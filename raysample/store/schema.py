@@ -112,6 +112,16 @@ class EdgeType(Table, frozen=True, kw_only=True):
     mirrors: tuple[str, ...] = ()  # ids of the types that hold exactly these edges, reversed
     max_degree: int = 0
     added_mirrors: int = 0  # the last so many edges are those that an undirected build added
+    earlier_mirrors: tuple[tuple[int, int], ...] = ()  # the ranges of those before the last append
+
+    @property
+    def mirror_ranges(self) -> tuple[tuple[int, int], ...]:
+        last = ((self.count - self.added_mirrors, self.count),) if self.added_mirrors else ()
+        return self.earlier_mirrors + last
+
+    def are_mirrors(self, ids: NDArray[Any]) -> NDArray[np.bool_]:
+        """Whether an undirected build added each of these edges."""
+        return np.searchsorted(np.ravel(self.mirror_ranges), ids, "right") % 2 == 1
 
     @property
     def has_relations(self) -> bool:
@@ -143,6 +153,7 @@ class Origin(Struct, frozen=True):
     source: str
     columns: dict[str, tuple[str, ...]]  # those taken, by their role
     remarks: tuple[Remark, ...] = ()
+    options: dict[str, str | bool] = {}  # by which later files are read too
 
 
 class Schema(Struct, frozen=True, kw_only=True, dict=True):

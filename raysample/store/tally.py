@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from msgspec.structs import replace
 
-from raysample.kernels import book, hashes
+from raysample.kernels import hashes
 from raysample.kernels.jit import Array
 from raysample.store.manifest import File, Manifest
 from raysample.store.schema import Schema
@@ -28,10 +28,9 @@ class Tally:
     cut: int = 0  # edges whose sources another partition owns
 
 
-def tally_node_times(table: str, keys: Array, part: int, parts: int) -> Tally:
-    ids = book.ids_at(part, np.arange(len(keys)), parts)
+def tally_node_times(table: str, ids: Array, keys: Array) -> Tally:
     first, last = int(keys.min(initial=NEVER)), int(keys.max(initial=ALWAYS))
-    return Tally(table, hashes.hash_pairs(ids, keys)[0], first=first, last=last)
+    return Tally(table, hashes.hash_pairs(ids.astype(np.int64), keys)[0], first=first, last=last)
 
 
 def manifest_of(schema: Schema, written: Sequence[tuple[File, list[Tally]]]) -> Manifest:

@@ -68,7 +68,7 @@ def test_a_reader_keeps_its_graph_when_the_store_is_replaced(store):
 
 CRASH = """
 import os, sys, torch, raysample
-from raysample.store import writer
+from raysample.store import commits
 from tests.graphs import plain_graph
 
 new = plain_graph()
@@ -76,7 +76,7 @@ new.y *= 0
 for survived in range(100):  # each child dies at a later write to disk
     if not os.fork():
         left = iter(range(survived))
-        writer._sync = lambda location: next(left, None) is None and os._exit(9)
+        commits.sync = lambda location: next(left, None) is None and os._exit(9)
         {action}
         os._exit(0)
     status = os.wait()[1]
@@ -98,6 +98,7 @@ def test_a_crash_at_any_point_leaves_the_old_store_or_the_new(store, action):
     root, old = Path(__file__).parents[2], float(plain_graph().y.sum())
     sums = list(map(float, subprocess.check_output(command, cwd=root, text=True).split()))
     assert len(sums) > 5 and sums == [old] * sums.count(old) + [0] * sums.count(0) and sums[-1] == 0
+    raysample.prune_graph(store)
     assert len(list(store.glob("data-*"))) <= 2
 
 
