@@ -78,7 +78,8 @@ def _plain(name: str) -> str:
 
 
 def _match(trained_on: list[Any], given: list[Any], lists: list[str], what: str) -> Match:
-    names, words = ([one for one in given if isinstance(one, kind)] for kind in (str, list))
+    names = [one for one in given if isinstance(one, str)]
+    words = [one for one in given if isinstance(one, list)]
     places = {_plain(name): at for at, name in enumerate(names)}
     prefixes, columns = tuple(_plain(f"{name}=") for name in lists), []
     for name in (one for one in trained_on if isinstance(one, str)):

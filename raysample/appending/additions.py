@@ -74,12 +74,9 @@ def checked(
         return narrow.as_floats(np.asarray(plain[name]), table.columns[name].dtype)
 
     keys = weights = None
-    if schema.times and (name := time_name(schema, table)):
-        keys = np.empty(0, np.int64)
-        if count:
-            keys = times.to_keys(
-                times.checked(numbers(name), name).ravel(), schema.times.kind, name
-            )
+    if schema.times and (timed_by := time_name(schema, table)):
+        stamps = times.checked(numbers(timed_by), timed_by) if count else np.empty(0, np.int64)
+        keys = times.to_keys(stamps.ravel(), schema.times.kind, timed_by)
     if isinstance(table, EdgeType) and table.weighted and schema.weight_attr:
         weights = checked_weights(numbers(schema.weight_attr), count, schema.weight_attr)
     return Addition(count, columns, keys, weights=weights)

@@ -298,8 +298,8 @@ class ServedPartitions:
 
     def __getstate__(self) -> tuple[cluster.Address, bytes]:
         """Only Ray's pickler keeps object references whole."""
-        reset = {
-            "_owners": (),
+        reset: dict[str, Any] = {
+            "_owners": None,
             "_lease": None,
             "_leaseholder": None,
             "_preferred": [],
