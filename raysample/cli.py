@@ -22,9 +22,13 @@ def _option(panel: str, metavar: str | None, text: str, *flags: str) -> Any:
     return typer.Option(*flags, metavar=metavar, help=text, rich_help_panel=panel)
 
 
-def _print(summary: dict[str, Any], as_json: bool) -> None:
-    from raysample.ingest.summary import as_text
+def _print(path: str, summary: dict[str, Any], as_json: bool) -> None:
+    """With the store's versions."""
+    from raysample.ingest.summary import as_text, versions
+    from raysample.store.location import Location
+    from raysample.store.manifest import read_manifest
 
+    summary = summary | {"versions": versions(read_manifest(Location.of(path)))}
     typer.echo(json.dumps(summary) if as_json else as_text(summary))
 
 
@@ -142,7 +146,7 @@ def build(
     options = {k: v for k, v in locals().items() if k not in ("out", "as_json") and v != []}
     from raysample.ingest.options import build_graph
 
-    _print(build_graph(out, **options | {"compress": _by_name(compress)}), as_json)
+    _print(out, build_graph(out, **options | {"compress": _by_name(compress)}), as_json)
 
 
 @app.command(no_args_is_help=True)
@@ -161,7 +165,7 @@ def repartition(
     summary = repartition_graph(
         path, num_partitions, locality=locality, compress=_by_name(compress)
     )
-    _print(summary, as_json)
+    _print(path, summary, as_json)
 
 
 @app.command(no_args_is_help=True)
@@ -174,16 +178,15 @@ def info(
     version: Version = None,
 ) -> None:
     """Describe a store, and list its versions."""
-    from raysample.ingest.summary import summarize, versions
+    from raysample.ingest.summary import summarize
     from raysample.store.location import Location
-    from raysample.store.manifest import read_manifest, read_whole, verify_checksums
+    from raysample.store.manifest import read_whole, verify_checksums
 
     store = Location.of(path)
     manifest = read_whole(store, version)
     if verify:
         verify_checksums(store, manifest)
-    more = {"verified": verify, "versions": versions(read_manifest(store))}
-    _print(summarize(store, manifest) | more, as_json)
+    _print(path, summarize(store, manifest) | {"verified": verify}, as_json)
 
 
 @app.command(no_args_is_help=True)

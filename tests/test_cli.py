@@ -146,7 +146,9 @@ def test_a_killed_build_leaves_the_old_store_and_the_next_one_tidies_up(store, l
         assert len(list(store.glob("data-*"))) == 2
     assert run(*large_edges).returncode == 0
     assert whole_edge_count(store) == 3_000_000
-    assert len(list(store.glob("data-*/*"))) == 16
+    assert run("prune", store).returncode == 0
+    assert {file.suffix for file in store.glob("data-*/*")} == {".bin"}
+    assert len(list(store.glob("data-*/part-*"))) == 16
 
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM])

@@ -132,8 +132,6 @@ def _lines(summary: Summary) -> Iterator[str]:
             f"nodes, {one['num_edges']:,} edges; {decimal(one['bytes'])}, of which "
             f"{decimal(one['new_bytes'])} new"
         )
-    if summary["version"] > 1 and "versions" not in summary:
-        yield f"This is version {summary['version']}"
     if summary["skipped_rows"]:
         yield f"Bad rows skipped: {summary['skipped_rows']:,}"
     if summary.get("verified"):

@@ -84,7 +84,7 @@ def test_a_file_is_appended_once_unless_the_user_insists(store, file):
             cli.app, ["build", str(store), "--append", "--edges", str(file(text)), *more]
         )
 
-    assert "This is version 2" in run().output
+    assert "Version 2: " in run().output
     assert "are in the store already" in str(run().exception)
     assert json.loads(run("--force", "--json").output)["num_edges"] == 6
     assert "takes no --partitions" in str(run("--partitions", "3").exception)

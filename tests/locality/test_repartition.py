@@ -9,7 +9,7 @@ import pytest
 from torch_geometric.data import HeteroData
 from typer.testing import CliRunner
 
-from raysample import StoreError, open_graph, repartition_graph, write_graph
+from raysample import StoreError, open_graph, prune_graph, repartition_graph, write_graph
 from raysample.cli import app
 from tests.graphs import community_graph, plain_graph, same, stored
 from tests.loaders.kinds import KINDS, STORED
@@ -30,6 +30,7 @@ def test_any_layout_becomes_any_other(tmp_path):
     ]:
         summary = repartition_graph(path, **options)
         assert (summary["num_partitions"], summary["locality"]) == (parts, is_ordered)
+        prune_graph(path)
         assert summary["edges_cut"] == cut_of(path) and len(list(path.glob("data-*/*"))) == parts
         assert same([open_graph(path).to_pyg()], [data])
         assert all(same(make(open_graph(path)), make(plain)) for make in KINDS[:3])
@@ -53,14 +54,14 @@ def test_a_store_without_any_array(tmp_path):
 
 KILLED = """
 import os, signal, sys, raysample
-from raysample.store import writer
-sync, left = writer._sync, int(sys.argv[2])
+from raysample.store import commits
+sync, left = commits.sync, int(sys.argv[2])
 def die_at(location):
     global left
     if (left := left - 1) < 0:
         os.kill(os.getpid(), signal.SIGKILL)
     sync(location)
-writer._sync = die_at
+commits.sync = die_at
 raysample.repartition_graph(sys.argv[1], 2, locality=True)
 """
 
@@ -72,7 +73,7 @@ def test_a_kill_leaves_the_old_store(tmp_path):
         graph = open_graph(path)
         assert done.returncode == -signal.SIGKILL and graph.num_partitions == 3
         assert same([graph.to_pyg()], [plain_graph()])
-    assert repartition_graph(path)["locality"] and len(list(path.glob("data-*"))) == 1
+    assert repartition_graph(path)["locality"] and len(list(path.glob("data-*"))) == 2
 
 
 def test_damage_does_not_get_new_checksums(tmp_path):
