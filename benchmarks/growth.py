@@ -78,7 +78,7 @@ def measure() -> dict[str, list[Any]]:
     work = "Appending 1% more nodes and edges, from Parquet"
     median = statistics.median(appends[1:])
     after = f"after {APPENDS} appends, over a store written at once"
-    meanwhile = "served, during an append and a refresh"
+    meanwhile = "served during an append and a refresh"
     return {
         "rows": [report.row(work, "our own build of the whole", whole, median, 5)],
         "limits": [
@@ -93,7 +93,7 @@ def sample(*stores: str) -> dict[str, float]:
     import raysample
 
     found = {}
-    for what, attrs in (("Large samples", []), ("Large batches with features", ["x"])):
+    for what, attrs in (("Large samples", []), ("Large batches", ["x"])):
         options = {"batch_size": 1024, "shuffle": True, "attrs": attrs}
         loaders = [
             raysample.NeighborLoader(raysample.open_graph(s), [15, 10, 5], **options)
@@ -135,8 +135,8 @@ def serve(store: str, folder: str) -> dict[str, float]:
     median, worst = 1000 * np.percentile(calls, [50, 99])
     return {
         "The longest wait for a batch": 1000 * max(gaps),
-        "`loader(ids)` for 8 ids: the median": median,
-        "The same: the 99th percentile": worst,
+        "The median time of `loader(ids)` for 8 ids": median,
+        "Its 99th percentile": worst,
     }
 
 

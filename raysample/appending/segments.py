@@ -10,7 +10,7 @@ from raysample.kernels.jit import Array
 from raysample.store.mapping import Stored
 from raysample.store.partition import pack_values, unpack_values
 
-MOST = 12  # of one array; finding a row's segment takes a comparison with each
+MOST = 12  # of one array; each is a file to map
 
 
 def appended(stored: Stored, rows: Any) -> tuple[int, Array]:

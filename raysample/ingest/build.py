@@ -41,8 +41,10 @@ class _Opened:
     edges: list[Input]
 
     @classmethod
-    def of(cls, spec: GraphSpec, settings: Settings, like: Schema | None) -> _Opened:
-        spec = precedent.with_roles(spec, like) if like else spec
+    def of(
+        cls, spec: GraphSpec, settings: Settings, like: Schema | None, appending: bool
+    ) -> _Opened:
+        spec = precedent.with_roles(spec, like, appending) if like else spec
         nodes, edges = open_inputs(spec, settings.filesystem)
         check_options_are_used([*nodes.values(), *edges])
         if like:
@@ -89,7 +91,7 @@ def build(
     store: Location, spec: GraphSpec, settings: Settings, overwrite: bool, like: Schema | None
 ) -> Manifest:
     check(spec)
-    opened, layout = _Opened.of(spec, settings, like), settings.layout
+    opened, layout = _Opened.of(spec, settings, like, appending=False), settings.layout
     with drafting(store, overwrite) as draft:
         staging = opened.staging(draft, settings)
         staging.load(opened.spec, opened.nodes, opened.edges)
@@ -103,7 +105,7 @@ def extend(store: Location, spec: GraphSpec, settings: Settings, force: bool) ->
     with revising(store) as (draft, old):
         check(spec, known=[node_type.key for node_type in old.schema.node_types])
         append.check_types(spec, old.schema)
-        opened = _Opened.of(spec, settings, old.schema)
+        opened = _Opened.of(spec, settings, old.schema, appending=True)
         inputs = opened.fingerprints()
         if not force and (repeated := [inputs[known] for known in old.inputs if known in inputs]):
             raise InputError(

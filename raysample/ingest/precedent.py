@@ -41,8 +41,9 @@ def _has_edges(options: dict[str, Any]) -> bool:
     return "edges" in options or "triples" in options
 
 
-def with_roles(spec: GraphSpec, schema: Schema) -> GraphSpec:
-    """What the spec does not say is as it was for the store's tables."""
+def with_roles(spec: GraphSpec, schema: Schema, appending: bool) -> GraphSpec:
+    """What the spec does not say is as it was for the store's tables. An append mirrors the edges
+    if in doubt, since it takes the mirrors back where the files have them."""
     nodes = {
         name: _with_roles(table, schema, table_of(schema, name))
         for name, table in spec.nodes.items()
@@ -52,9 +53,10 @@ def with_roles(spec: GraphSpec, schema: Schema) -> GraphSpec:
         edge_type = table_of(schema, table.edge_key)
         table, (src, relation, dst) = _with_roles(table, schema, edge_type), table.edge_key
         has_reverse = edge_type is not None and _is_derived(schema, (dst, f"rev_{relation}", src))
+        was_mirrored = edge_type is not None and is_undirected(schema, edge_type)
         if has_reverse and src == dst:
             reverse = True
-        elif has_reverse or (edge_type and is_undirected(schema, edge_type) is not False):
+        elif has_reverse or was_mirrored or (was_mirrored is None and appending):
             table = replace(table, undirected=True)
         edges.append(table)
     return replace(spec, nodes=nodes, edges=edges, reverse=reverse)

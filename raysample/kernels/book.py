@@ -46,17 +46,20 @@ def split(ids: Array, parts: int) -> dict[int, Array]:
 
 
 @kernel
-def among_segments(ids: Array, ends: Array, out: Array) -> None:
-    """What the ids would be if each segment of each partition were a partition. Row `p` of `ends`
-    has the rows at which the segments of partition `p` end."""
-    parts, most = ends.shape
+def among_segments(ids: Array, starts: Array, guesses: Array, shift: int, out: Array) -> None:
+    """What the ids would be if each segment of each partition were a partition.
+
+    `starts[p]` has the rows at which the segments of partition `p` start, and then one past all.
+    `guesses[p, row >> shift]` is a segment that starts no later than the row, and mostly holds it.
+    """
+    parts, most = len(starts), starts.shape[1] - 1
     for i in range(len(ids)):
         part, row = place(ids[i], parts)
-        segment = start = 0
-        for j in range(most - 1):  # without a branch, which would often be guessed wrong
-            is_past = row >= ends[part, j]
-            segment, start = segment + is_past, max(start, ends[part, j] * is_past)
-        out[i] = ((row - start) * parts + part) * most + segment
+        at = np.uint64(part)
+        segment = np.int64(guesses[at, np.uint64(min(row >> shift, guesses.shape[1] - 1))])
+        while row >= starts[at, np.uint64(segment + 1)]:
+            segment += 1
+        out[i] = ((row - starts[at, np.uint64(segment)]) * parts + part) * most + segment
 
 
 @kernel

@@ -11,11 +11,13 @@ from raysample.kernels import book, buffers
 from raysample.kernels.buffers import Allocate
 from raysample.kernels.gather import gather
 from raysample.kernels.jit import Array
+from raysample.kernels.ragged import offsets
 from raysample.store.mapping import Guards, Stored
 from raysample.store.partition import unpack_values
 from raysample.store.schema import Schema
 
 _ALL = np.empty(0, np.int64)
+_GUESSES = 1024  # of a row's segment, for each partition
 
 
 class Wanted(NamedTuple):
@@ -30,9 +32,9 @@ class Shards:
     """One array's pieces, split by the partition book. A piece that no id needs may be None."""
 
     def __init__(self, pieces: Sequence[Stored | None], packed: bool) -> None:
-        self._ends: Array | None = None  # [partitions, segments], if any piece has several
+        self._segments: tuple[Array, Array, int] | None = None  # if any piece has several
         if most := max(len(piece.later) if piece else 0 for piece in pieces):
-            pieces, self._ends = _segments_as_pieces(pieces, most + 1, packed)
+            pieces, self._segments = _segments_as_pieces(pieces, most + 1, packed)
         is_guarded = not packed and any(piece and piece.guard for piece in pieces)
         self._packed, self._guards = packed, Guards(pieces) if is_guarded else None
         arrays = [None if piece is None else piece.unchecked for piece in pieces]
@@ -50,9 +52,9 @@ class Shards:
             self._guards.before(self._among_pieces(ids))
 
     def _among_pieces(self, ids: Array) -> Array:
-        if self._ends is None:
+        if self._segments is None:
             return ids
-        book.among_segments(ids, self._ends, found := buffers.empty(len(ids), np.int64))
+        book.among_segments(ids, *self._segments, found := buffers.empty(len(ids), np.int64))
         return found
 
     def take(
@@ -84,15 +86,18 @@ class Shards:
 
 def _segments_as_pieces(
     pieces: Sequence[Stored | None], most: int, packed: bool
-) -> tuple[list[Stored | None], Array]:
-    """`most` for each partition, and the rows at which they end."""
+) -> tuple[list[Stored | None], tuple[Array, Array, int]]:
+    """`most` for each partition, and the tables for `book.among_segments`."""
     flat: list[Stored | None] = []
-    ends = np.full((len(pieces), most), np.iinfo(np.int64).max)
+    starts, last = np.full((len(pieces), most + 1), np.iinfo(np.int64).max), 0
     for part, segments in enumerate(piece.segments if piece else () for piece in pieces):
         flat += [*segments, *[None] * (most - len(segments))]
         rows = [len(unpack_values(s.whole()) if packed else s.unchecked) for s in segments[:-1]]
-        ends[part, : len(rows)] = np.cumsum(rows)
-    return flat, ends
+        starts[part, : len(rows) + 1], last = offsets(rows), max(last, sum(rows))
+    shift = (last // _GUESSES).bit_length()
+    firsts = np.arange(_GUESSES + 1) << shift
+    guesses = np.array([row.searchsorted(firsts, "right") - 1 for row in starts], np.uint8)
+    return flat, (starts, guesses, shift)
 
 
 class Rows(NamedTuple):

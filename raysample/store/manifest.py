@@ -272,7 +272,6 @@ def read_whole(store: Location, version: int | None = None) -> Manifest:
 
 def checked_chunks(store: Location, file: File, part: int) -> Iterator[bytes]:
     """A file's content. If that has changed, an error follows the last chunk."""
-    check_files(store, (file,), part)
     digest = xxhash.xxh3_64()
     with store.files.open_input_stream((store / file.path).path) as stream:
         while chunk := stream.read(_CHUNK):
@@ -285,6 +284,7 @@ def checked_chunks(store: Location, file: File, part: int) -> Iterator[bytes]:
 def verify_checksums(store: Location, manifest: Manifest) -> None:
     """Read every file, and refuse the first whose content has changed."""
     for part, files in enumerate(manifest.partitions):
+        check_files(store, files, part)
         for file in files:
             for _ in checked_chunks(store, file, part):
                 pass

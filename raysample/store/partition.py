@@ -139,6 +139,7 @@ def fetch_partition(store: Location, manifest: Manifest, index: int, folder: Loc
     for file in manifest.partitions[index]:
         if (target := Path((folder / file.path).path)).exists():
             continue
+        check_files(store, (file,), index)
         target.parent.mkdir(parents=True, exist_ok=True)
         with (unfinished := target.with_suffix(".partial")).open("wb") as stream:
             stream.writelines(checked_chunks(store, file, index))

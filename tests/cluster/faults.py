@@ -2,10 +2,12 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
 import time
+import urllib.request
 
 import psutil
 import ray
@@ -14,7 +16,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 import raysample
 from raysample.pipeline import tickets
 from tests.graphs import frozen
-from tests.serving.processes import kill_actor
+from tests.serving.processes import kill_actor, soon
 
 
 def loader(graph):
@@ -62,6 +64,21 @@ def train(config):
     return both
 
 
+def exported_metrics(nodes):
+    """The names of our counters that Prometheus would find above 0 on the cluster's nodes."""
+    direct, names = urllib.request.build_opener(urllib.request.ProxyHandler({})), set()
+    for node in nodes:
+        with direct.open(
+            f"http://{node['NodeManagerAddress']}:{node['MetricsExportPort']}"
+        ) as page:
+            names |= set(
+                re.findall(
+                    r"(?m)^ray_raysample_(\w+?)(?:_total)?\{.*\} [1-9]", page.read().decode()
+                )
+            )
+    return names
+
+
 def survives(graph, local, fault):
     batches = []
     for batch in loader(graph):
@@ -72,10 +89,14 @@ def survives(graph, local, fault):
 
 
 def main(store):
-    local, graph = raysample.open_graph(store), raysample.serve_graph(store, cache_bytes=0)
+    local, graph = raysample.open_graph(store), raysample.serve_graph(store, cache_bytes=200_000)
     ranks = raysample.train.fit(train, (loader(graph), store), 2)
     nodes = sorted(ray.nodes(), key=lambda node: node["NodeManagerAddress"])
     tickets.BLOCK_STEPS = 3
+
+    watched = loader(graph)
+    soon(lambda: watched(range(400)) and len(exported_metrics(nodes)) == 4)
+    metrics = sorted(exported_metrics(nodes))
 
     def kill_workers():
         assert sum(ray.get([on(node, kill_other_workers) for node in nodes]))
@@ -99,7 +120,11 @@ def main(store):
         equal["stopped"] &= time.monotonic() - began < 100
         equal["replicas"] = survives(graph, local, lambda: kill_node(1))
     assert sum(node["Alive"] for node in ray.nodes()) < 3
-    counts = {"nodes_with_partitions": len(homes), "nodes_with_trainers": len(dict(ranks))}
+    counts = {
+        "metrics": metrics,
+        "nodes_with_partitions": len(homes),
+        "nodes_with_trainers": len(dict(ranks)),
+    }
     print(json.dumps(counts | {"equal": equal}))
 
 

@@ -36,6 +36,7 @@ def test_jobs_on_three_nodes(data_dir, tmp_path):
     assert trained["test_accuracy"] >= 0.78
     assert trained["loader"]["bytes"]["local"] > 0 and trained["loader"]["cache_hits"] > 0
     assert faults == {
+        "metrics": ["cache_hits", "cache_misses", "calls", "sent_bytes"],
         "nodes_with_partitions": 3,
         "nodes_with_trainers": 2,
         "equal": dict.fromkeys(

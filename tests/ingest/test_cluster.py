@@ -10,6 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 from pyarrow import fs
 
+from raysample import prune_graph
 from raysample.ingest import runner
 from raysample.ingest.options import build_graph
 from raysample.ingest.rows import InputError
@@ -84,6 +85,7 @@ def test_s3_in_and_out(use_ray, inputs, build, s3, tmp_path, local_ray):  # noqa
         paths = {"edges": f"{root}/in/edges", "nodes": f"{root}/in/nodes.csv", "x": "class"}
         build_graph(f"{root}/out", **paths, filesystem=remote, overwrite=True)
 
+    prune_graph(out)
     (copy := tmp_path / "copy").mkdir()
     fs.copy_files(f"{root}/out", str(copy), source_filesystem=remote)
     assert Stored(copy).content() == build(**inputs, **OPTIONS).content()

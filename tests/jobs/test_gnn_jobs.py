@@ -87,6 +87,7 @@ def test_an_unfit_graph_ends_a_job_with_one_line(job, words, tmp_path):
         run_job(job, "--graph", stored(plain_graph(), tmp_path, 1))
 
 
+@pytest.mark.slow
 def test_contrastive_training_on_its_generated_graph():
     assert run_job("train_contrastive.py", "--epochs", 3)["test_accuracy"] > 0.8
 
