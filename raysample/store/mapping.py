@@ -194,33 +194,34 @@ class Guard:
     """Of one array. Once it `is_settled`, readers need not tell it anything."""
 
     def __init__(self, file: MappedFile, entry: ArrayEntry, stays_in_memory: bool) -> None:
-        self._file, self._entry, self._stays_in_memory = file, entry, stays_in_memory
+        self._file, self._entry = file, entry
+        self.size, self.stays_in_memory = entry.size, stays_in_memory
         self._pieces = slice(entry.offset // PIECE, -(-(entry.offset + entry.size) // PIECE))
         self._asked = 0  # pieces, since they were last counted
         self._advice = mmap.MADV_RANDOM
         self._is_checked = self.is_settled = False
 
     def before_all(self) -> None:
-        if self._entry.size > SMALL_ARRAY:
+        if self.size > SMALL_ARRAY:
             self._advise(mmap.MADV_NORMAL)
         if not self._is_checked:
             is_checked = self._file.findings.is_checked[self._pieces]
-            if self._stays_in_memory and self._entry.size > SMALL_ARRAY:
-                self._file.advise(self._entry.offset, self._entry.size, _HUGE_PAGES)
+            if self.stays_in_memory and self.size > SMALL_ARRAY:
+                self._file.advise(self._entry.offset, self.size, _HUGE_PAGES)
             self._file.check(self._pieces.start + np.flatnonzero(~is_checked))
             self._is_checked = bool(is_checked.all())
-            self.is_settled = self._is_checked and self._stays_in_memory
+            self.is_settled = self._is_checked and self.stays_in_memory
 
     def before(self, starts: Array, stops: Array) -> None:
         """Make some ranges of rows ready to be read."""
         if self.is_settled:
             return
-        if self._entry.size <= SMALL_ARRAY or self._is_mostly_checked():
+        if self.size <= SMALL_ARRAY or self._is_mostly_checked():
             self.before_all()
             return
         self._advise(mmap.MADV_RANDOM)
         skipped = self._file.findings.is_checked[: 0 if _disk.is_in_use() else None]
-        width = self._entry.size // self._entry.shape[0]
+        width = self.size // self._entry.shape[0]
         starts, stops = (np.array(rows, np.int64) for rows in (starts, stops))
         pieces = pages.spanned(self._entry.offset, width, starts, stops, skipped)
         if len(pieces):
@@ -233,7 +234,7 @@ class Guard:
     def _is_mostly_checked(self) -> bool:
         """Counting is a pass over the flags, so it waits until the reads have cost as much."""
         is_checked = self._file.findings.is_checked[self._pieces]
-        if not self._stays_in_memory or 1000 * self._asked < len(is_checked):
+        if not self.stays_in_memory or 1000 * self._asked < len(is_checked):
             return False
         self._asked, count = 0, np.count_nonzero(is_checked)
         is_much = count >= _MUCH * len(is_checked)
@@ -242,7 +243,7 @@ class Guard:
     def _advise(self, advice: int) -> None:
         if advice != self._advice:
             self._advice = advice
-            self._file.advise(self._entry.offset, self._entry.size, advice)
+            self._file.advise(self._entry.offset, self.size, advice)
 
 
 class Stored(NamedTuple):
@@ -285,6 +286,7 @@ class Guards:
     def __init__(self, pieces: Sequence[Stored | None]) -> None:
         self._parts = len(pieces)
         self.unsettled = {p: one.guard for p, one in enumerate(pieces) if one and one.guard}
+        self._size = sum(guard.size for guard in self.unsettled.values())
 
     def before(self, places: Array) -> None:
         """Make the rows at these places ready to be read."""
@@ -292,5 +294,13 @@ class Guards:
             if guard := self.unsettled.get(part):
                 rows = book.rows_of(places.take(positions), self._parts)
                 guard.before(rows, rows + 1)
+                if guard.is_settled:
+                    self.unsettled.pop(part, None)
+        # A few pieces that are seldom read would keep up the cost of telling the guards.
+        left = self.unsettled.copy()
+        if sum(guard.size for guard in left.values()) <= min(self._size // 2, _MOST_AT_ONCE):
+            for part, guard in left.items():
+                if guard.stays_in_memory:
+                    guard.before_all()
                 if guard.is_settled:
                     self.unsettled.pop(part, None)
