@@ -66,7 +66,7 @@ def _check_edges(store: Location, old: Manifest) -> None:
     its damage would get new checksums."""
     for part, files in enumerate(old.partitions):
         for file in (f for f in files if not f.piece_checksums and store.is_local):
-            if any(name.split("/")[1] != "columns" for name in file.arrays):
+            if any(name.split("/")[1] in ("edges", "time") for name in file.arrays):
                 for _ in checked_chunks(store, file, part):
                     pass
 

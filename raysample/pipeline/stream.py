@@ -80,7 +80,7 @@ class Stream:
     def stop(self) -> None:
         """Close, and wait until the stream no longer uses Ray, unless the program is ending."""
         self.close()
-        self._thread.join(_STOP_SECONDS if threading.main_thread().is_alive() else 0.5)
+        self._thread.join(_STOP_SECONDS if threading.main_thread().is_alive() else 0)
 
     def _next_block(self) -> pa.Table:
         block = _next_of(self._ready, math.inf)

@@ -17,12 +17,15 @@ import threading
 import time
 import weakref
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 from unittest import mock
 
 import ray
 from ray._private import auto_init_hook, ray_constants, services, worker
+
+from raysample.store import waiting
 
 _LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
 _RAY_DATA_THREADS = ("iter_threaded", "ray-data-", "StreamingExecutor", "raysample_stream")
@@ -140,10 +143,20 @@ def stop_before_shutdown(user: Any) -> None:
     worker.disconnect = _stop_and_disconnect
 
 
+def _end_executions() -> None:
+    """A Ray Data executor, which is a thread, would crash if Ray ended under it."""
+    for thread in threading.enumerate():
+        if thread.name.startswith("StreamingExecutor"):
+            with contextlib.suppress(TimeoutError):
+                waiting.within(3, "Ray Data", partial(cast(Any, thread).shutdown, force=True))
+
+
 def _stop_and_disconnect(*args: Any, **kwargs: Any) -> None:
     for user in list(_users):
         user.stop()
-    deadline = time.monotonic() + (2 if threading.main_thread().is_alive() else 0)
+    if not threading.main_thread().is_alive():  # the program is ending, maybe by Ctrl-C
+        _end_executions()
+    deadline = time.monotonic() + 2
     for thread in threading.enumerate():
         if thread.name.startswith(_RAY_DATA_THREADS):
             thread.join(max(deadline - time.monotonic(), 0))

@@ -4,6 +4,7 @@ A lease is an empty file in the store that is written again every minute. One wh
 killed runs out.
 """
 
+import atexit
 import contextlib
 import re
 import secrets
@@ -26,6 +27,7 @@ class Lease:
             threading.Event(),
         )
         self.version, self.release = version, weakref.finalize(self, _end, file, ended)
+        atexit.register(self.release)  # before Arrow shuts its S3 client down
         with contextlib.suppress(OSError):
             file.write(b"")
             threading.Thread(None, _renew, "lease", (file, ended), daemon=True).start()

@@ -24,7 +24,11 @@ def on_three_nodes(*command, **settings):
         "PYTHONPATH": str(ROOT),
     }
     command = ["cluster/local.sh", "3", *command]
-    return subprocess.check_output(command, cwd=ROOT, env=os.environ | paths | settings, text=True)
+    environment = os.environ | paths | settings
+    done = subprocess.run(command, cwd=ROOT, env=environment, stdout=subprocess.PIPE, text=True)
+    print(done.stdout)
+    done.check_returncode()
+    return done.stdout
 
 
 def test_jobs_on_three_nodes(data_dir, tmp_path):
