@@ -67,15 +67,12 @@ def train(config):
 def exported_metrics(nodes):
     """The names of our counters that Prometheus would find above 0 on the cluster's nodes."""
     direct, names = urllib.request.build_opener(urllib.request.ProxyHandler({})), set()
+    direct.addheaders = [("Authorization", f"Bearer {os.environ['RAY_AUTH_TOKEN']}")]
     for node in nodes:
-        with direct.open(
-            f"http://{node['NodeManagerAddress']}:{node['MetricsExportPort']}"
-        ) as page:
-            names |= set(
-                re.findall(
-                    r"(?m)^ray_raysample_(\w+?)(?:_total)?\{.*\} [1-9]", page.read().decode()
-                )
-            )
+        url = f"http://{node['NodeManagerAddress']}:{node['MetricsExportPort']}/metrics"
+        with direct.open(url) as page:
+            text = page.read().decode()
+        names |= set(re.findall(r"(?m)^ray_raysample_(\w+?)(?:_total)?\{.*\} [1-9]", text))
     return names
 
 
