@@ -166,7 +166,13 @@ class _Call:
             _ping(replica.actor)
         homes = [replica.home for replica in asked if replica.home]
         place, has_started = _place(asked), len(homes) == len(asked)
-        if has_started and (silence > PATIENCE or self._is_stuck(homes[-1], silence)):
+        is_lost = self._first_loss is not None and now - self._first_loss > PATIENCE
+        has_no_spare = is_lost or len(asked) == len(self._replicas)
+        if (
+            has_started
+            and has_no_spare
+            and (silence > PATIENCE or self._is_stuck(homes[-1], silence))
+        ):
             raise TimeoutError(
                 f"The actor of partition {self._part}{place} has not answered for {silence:.0f} s. "
                 "Its process is stopped, or the node cannot be reached. With replicas=2 another "
@@ -183,7 +189,7 @@ class _Call:
 
     def _is_stuck(self, home: Home, silence: float) -> bool:
         """If its node is silent too, Ray may yet start the actor on another."""
-        if self._first_loss is not None or len(self.attempts) < len(self._replicas):
+        if self._first_loss is not None:
             return False
         if self._node_probe is None and silence > STUCK / 2:
             there = NodeAffinitySchedulingStrategy(home.node_id, soft=False)

@@ -27,3 +27,14 @@ def test_a_lost_or_damaged_answer_is_asked_of_the_next_replica(fault):
 def test_damage_to_all_replicas_names_the_file():
     with pytest.raises(DamageError, match="part-3.bin"):
         call(DAMAGE, DAMAGE)
+
+
+def test_a_long_silent_replica_is_no_error_while_another_may_answer():
+    replicas = [calls.Replica(name, mock.Mock(address=name)) for name in ("silent", "sound")]
+    with (
+        mock.patch.multiple(calls, _PING=0, POLL_SECONDS=0, _ping=mock.Mock(), _pings={}),
+        mock.patch.object(calls, "_silence", lambda actor: 999 if actor == "silent" else 0),
+        mock.patch("ray.wait", lambda references, **_: (set(references) & {"sound"}, [])),
+        mock.patch("ray.get", lambda reference: reference),
+    ):
+        assert calls.call({3: replicas}, lambda _, actor: actor) == {3: "sound"}
