@@ -6,7 +6,9 @@ that of training, if it has the same features by name.
 """
 
 import argparse
+import logging
 import tempfile
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -25,6 +27,7 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 import raysample
+from raysample.serving import noise
 from raysample.store.times import from_keys
 
 _ROWS_A_FILE = 1 << 16
@@ -102,8 +105,12 @@ def sampled(embedder: Embedder, key: str, ids: range, out: Path, batch_size: int
         **times,
     )
     decode = loader.decoder()
+    noise.hush()
+    logging.getLogger("ray.data").setLevel(logging.ERROR)
+    warnings.filterwarnings("ignore", "The maximum number of concurrent tasks")
 
     def embed(rows: pa.Table) -> Iterator[pa.Table]:
+        warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta")
         for batch in decode(rows):
             seeds = batch[key] if embedder.graph.schema.heterogeneous else batch
             yield embedder.table(

@@ -2,14 +2,13 @@
 
 import contextlib
 import os
-import sys
 import tempfile
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any
 
 import ray
 import ray.train.torch
@@ -18,7 +17,7 @@ from ray import cloudpickle
 from ray.data import Dataset
 from ray.train import CheckpointConfig, FailureConfig, RunConfig, ScalingConfig
 
-from raysample.serving import cluster
+from raysample.serving import cluster, noise
 from raysample.store.checks import checked_count
 from raysample.train.checkpoint import NO_STORAGE
 
@@ -76,21 +75,6 @@ def _meet(file: Path, config: TorchConfig) -> None:
     dist.init_process_group(backend, file.as_uri(), timedelta(seconds=config.timeout_s), size, rank)
 
 
-class _Hushed:
-    """A local Ray has no dashboard, of which one of Ray Train's actors warns every second."""
-
-    def __init__(self, stream: TextIO) -> None:
-        self._stream, self._dropped = stream, False
-
-    def write(self, text: str) -> int:
-        is_its_end = self._dropped and text == "\n"  # `print` writes that apart
-        self._dropped = "Failed to query Ray Train Controller actor state" in text
-        return len(text) if self._dropped or is_its_end else self._stream.write(text)
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._stream, name)
-
-
 def fit[Config](
     train_fn: Callable[[Config], Any],
     config: Config,
@@ -122,6 +106,7 @@ def fit[Config](
         64
     """
     cluster.connect()
+    noise.hush()
     resource = "GPU" if ray.cluster_resources().get("GPU") else "CPU"
     most = int(ray.cluster_resources().get(resource, 0))
     if workers is None:
@@ -138,8 +123,6 @@ def fit[Config](
         return cloudpickle.dumps(train_fn(rank_config))
 
     with contextlib.ExitStack() as stack:
-        if cluster.is_private():
-            stack.enter_context(contextlib.redirect_stderr(_Hushed(sys.stderr)))
         if storage is None:
             storage = stack.enter_context(tempfile.TemporaryDirectory(prefix="raysample-"))
             if sum(node["Alive"] for node in ray.nodes()) > 1:
