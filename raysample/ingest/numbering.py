@@ -17,18 +17,22 @@ from raysample.kernels import keys as table
 from raysample.kernels.jit import Array
 from raysample.sampling.keys import codes
 from raysample.store.partition import pack_values
-from raysample.store.schema import ARROW, Column, Remark
+from raysample.store.schema import ARROW, Column, Remark, integers_up_to
 
 _NUMERIC_ORDER = "try_cast(key AS DOUBLE), try_cast(key AS HUGEINT), key"
+_DENSE_SPAN = 6  # integers for each key, up to which a table of them all beats a hash table's size
+_MERGED_AT_ONCE = 1 << 24  # integer keys, at least
 
 
 @dataclass(frozen=True)
 class Numbering:
-    """Consecutive integers need no table; other keys are found by their hash."""
+    """Consecutive integers need no table. Integers with few gaps have one by their value, and
+    other keys are found by their hash."""
 
     count: int
-    first: int = 0
+    first: int = 0  # the least of keys that have no hash table
     keys: pa.Array | None = None  # int64 or large_string, in id order
+    by_value: Array | None = None  # the id of each integer from `first` on, or -1
     slots: Array | None = None
     salt: int = 0
     remarks: tuple[Remark, ...] = ()
@@ -65,12 +69,11 @@ class Numbering:
             keys = keys.cast(pa.large_string())
         elif is_string(keys):
             keys = plain_integers(keys)
-        if self.keys is None or self.slots is None:
-            ids = np.asarray(keys.fill_null(0) if keys.null_count else keys)
-            last = self.first + self.count - 1
-            if self.first or (len(ids) and not 0 <= int(ids.min()) <= int(ids.max()) <= last):
-                ids = ids.astype(np.int64)
-                ids = np.where((ids >= self.first) & (ids <= last), ids - self.first, -1)
+        if self.by_value is not None:
+            distances = self._distances(keys, len(self.by_value))
+            ids = np.where(distances < 0, -1, self.by_value.take(distances))
+        elif self.keys is None or self.slots is None:
+            ids = self._distances(keys, self.count)
         else:
             ids = np.empty(len(keys), np.int64)
             table.look_up(codes(keys, self.salt), self.slots, ids)
@@ -79,32 +82,49 @@ class Numbering:
                 ids[~np.asarray(same.fill_null(False))] = -1
         return np.where(np.asarray(keys.is_null()), -1, ids) if keys.null_count else ids
 
+    def _distances(self, keys: pa.Array, span: int) -> Array:
+        """How far each integer lies past `first`, or -1 if it is not among the next `span`."""
+        values = np.asarray(keys.fill_null(0) if keys.null_count else keys)
+        last = self.first + span - 1
+        if self.first or (len(values) and not 0 <= int(values.min()) <= int(values.max()) <= last):
+            values = values.astype(np.int64)
+            return np.where((values >= self.first) & (values <= last), values - self.first, -1)
+        return values
 
-def _reader(arrays: Iterable[pa.Array], is_text: bool) -> pa.RecordBatchReader:
-    schema = pa.schema({"key": pa.large_string() if is_text else pa.int64()})
+
+def _reader(arrays: Iterable[pa.Array]) -> pa.RecordBatchReader:
+    schema = pa.schema({"key": pa.large_string()})
     batches = (pa.record_batch([array.cast(schema.types[0])], schema=schema) for array in arrays)
     return pa.RecordBatchReader.from_batches(schema, batches)
 
 
-def in_order(
-    arrays: Iterable[pa.Array], is_text: bool
-) -> tuple[pa.Array | range, tuple[Remark, ...]]:
+def in_order(arrays: Iterable[pa.Array], is_text: bool) -> tuple[pa.Array, tuple[Remark, ...]]:
     """The distinct values in order, numeric if all are numbers, and the likely slips among them."""
-    order = "key"
+    return _texts_in_order(arrays) if is_text else (_integers_in_order(arrays), ())
+
+
+def _integers_in_order(arrays: Iterable[pa.Array]) -> pa.Array:
+    """Arrays are merged once they hold as many keys as are known, so none is sorted often."""
+    known, waiting = pa.array([], pa.int64()), []
+    for array in arrays:
+        waiting.append(array.cast(pa.int64()).drop_null())
+        if sum(map(len, waiting)) >= max(len(known), _MERGED_AT_ONCE):
+            known, waiting = distinct([known, *waiting]), []
+    return distinct([known, *waiting])
+
+
+def _texts_in_order(arrays: Iterable[pa.Array]) -> tuple[pa.Array, tuple[Remark, ...]]:
     remarks: tuple[Remark, ...] = ()
-    with database(given=_reader(arrays, is_text)) as connection:
+    with database(given=_reader(arrays)) as connection:
         connection.execute("CREATE TABLE keys AS SELECT DISTINCT key FROM given WHERE key NOTNULL")
-        count, first, last = _row(connection, "SELECT count(*), min(key), max(key) FROM keys")
-        if is_text:
-            query = "SELECT count(*), min(key) FROM keys WHERE NOT regexp_matches(key, ?)"
-            words, word = _row(connection, query, NUMBER)
-            order = order if words else _NUMERIC_ORDER
-            if 0 < 2 * words < count:  # such as a row of totals
-                text = "words among numbers, which make all of them text"
-                remarks += (Remark(text, words, shown(word)),)
-            remarks += _lookalikes(connection, are_numbers=not words)
-        elif count and last - first + 1 == count:
-            return range(first, last + 1), ()
+        (count,) = _row(connection, "SELECT count(*) FROM keys")
+        query = "SELECT count(*), min(key) FROM keys WHERE NOT regexp_matches(key, ?)"
+        words, word = _row(connection, query, NUMBER)
+        if 0 < 2 * words < count:  # such as a row of totals
+            text = "words among numbers, which make all of them text"
+            remarks += (Remark(text, words, shown(word)),)
+        remarks += _lookalikes(connection, are_numbers=not words)
+        order = "key" if words else _NUMERIC_ORDER
         found = connection.sql(f"SELECT key FROM keys ORDER BY {order}").to_arrow_table()
     return found.column(0).combine_chunks(), remarks
 
@@ -128,29 +148,39 @@ def _lookalikes(connection: Any, are_numbers: bool) -> tuple[Remark, ...]:
 
 def number(arrays: Iterable[pa.Array], is_text: bool) -> Numbering:
     keys, remarks = in_order(arrays, is_text)
-    if isinstance(keys, range) or not len(keys):
-        return Numbering(len(keys), keys.start if len(keys) else 0)
-    return replace(in_id_order(keys), remarks=remarks)
+    return replace(in_id_order(keys), remarks=remarks) if len(keys) else Numbering(0)
 
 
 def in_id_order(keys: pa.Array) -> Numbering:
     if is_string(keys):
         keys = keys.cast(pa.large_string())
-    elif len(keys) and (np.diff(keys) == 1).all():
-        return Numbering(len(keys), keys[0].as_py())
-    slots = np.empty((1 << (len(keys) * 3 // 2).bit_length(), 2), np.int64)
+    elif len(keys):
+        first, last = (bound.as_py() for bound in pc.min_max(keys).values())
+        if last - first < _DENSE_SPAN * len(keys):
+            return _by_value(keys, first, last)
+    slots = np.empty((len(keys) * 3 // 2 + 1, 2), np.int64)
     for salt in itertools.count():  # until no two strings have one hash
         slots.fill(-1)
         if table.fill_slots(codes(keys, salt), slots):
             break
-    return Numbering(len(keys), 0, keys, slots, salt)
+    return Numbering(len(keys), keys=keys, slots=slots, salt=salt)
+
+
+def _by_value(keys: pa.Array, first: int, last: int) -> Numbering:
+    distances, dtype = np.asarray(keys) - first, integers_up_to(len(keys))
+    if last - first + 1 == len(keys) and (distances[1:] > distances[:-1]).all():
+        return Numbering(len(keys), first)
+    by_value = np.full(last - first + 1, -1, dtype)
+    by_value[distances] = np.arange(len(keys), dtype=dtype)
+    return Numbering(len(keys), first, keys, by_value)
 
 
 def distinct(arrays: list[pa.Array]) -> pa.Array:
-    """The keys that occur in any of `arrays`, in any order."""
+    """The keys that occur in any of `arrays`. Integers come in order."""
     if any(map(is_string, arrays)):
         return pa.chunked_array([a.cast(pa.large_string()) for a in arrays]).unique()
-    keys = [np.asarray(array) for array in arrays]
+    if not (keys := [np.asarray(array) for array in arrays if len(array)]):
+        return pa.array([], pa.int64())
     first, last = min(int(k.min()) for k in keys), max(int(k.max()) for k in keys)
     if last - first > 8 * sum(map(len, keys)):
         ordered = np.concatenate(keys, dtype=np.int64)
@@ -158,5 +188,7 @@ def distinct(arrays: list[pa.Array]) -> pa.Array:
         return pa.array(ordered[np.append(True, ordered[1:] != ordered[:-1])])
     seen = np.zeros(last - first + 1, np.bool_)
     for own in keys:
-        seen[own.astype(np.int64) - first] = True
-    return pa.array(np.flatnonzero(seen) + first)
+        seen[np.subtract(own, first, dtype=np.int64)] = True
+    found = np.flatnonzero(seen)
+    found += first
+    return pa.array(found)

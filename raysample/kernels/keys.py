@@ -22,7 +22,7 @@ def hash_strings(offsets: Array, content: Array, salt: int, out: Array) -> None:
 
 @inline
 def _home(code: int, slots: Array) -> int:
-    return fold(0, code) & (len(slots) - 1)
+    return multiply_high(fold(0, code), len(slots))
 
 
 @inline
@@ -30,13 +30,13 @@ def slot_of(code: int, slots: Array) -> int:
     """The slot that holds `code`, or the free one where it belongs."""
     slot = _home(code, slots)
     while slots[slot, 1] >= 0 and slots[slot, 0] != code:
-        slot = (slot + 1) & (len(slots) - 1)
+        slot = slot + 1 if slot + 1 < len(slots) else 0
     return slot
 
 
 @kernel
 def fill_slots(codes: Array, slots: Array) -> bool:
-    """Enter (code, position) into `slots`, [a power of two, 2] of -1. False if a code repeats."""
+    """Enter (code, position) into `slots`, a longer table of -1. False if a code repeats."""
     for i in range(len(codes)):
         slot = slot_of(codes[i], slots)
         if slots[slot, 1] >= 0:

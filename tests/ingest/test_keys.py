@@ -1,5 +1,7 @@
 """Keys, their order, and edges as a plain oracle numbers them."""
 
+from unittest import mock
+
 import pyarrow as pa
 import pytest
 from hypothesis import given, settings
@@ -78,3 +80,22 @@ def test_keys_with_one_hash_are_told_apart(monkeypatch):
     numbered = numbering.number([pa.array(list("cabd"))], is_text=True)
     assert numbered.salt > 0
     assert numbered.ids(pa.array([*"abcdefgh", None])).tolist() == [0, 1, 2, 3] + [-1] * 5
+
+
+@given(
+    arrays=st.lists(st.lists(st.integers(-20, 20), max_size=12), max_size=5),
+    spacing=st.sampled_from([1, 3, 10**17]),
+    later=st.lists(st.integers(-30, 30), min_size=1, max_size=8),
+)
+def test_integer_keys_are_found_with_any_gaps(arrays, spacing, later):
+    def as_keys(values):
+        return pa.array([value * spacing for value in values], pa.int64())
+
+    with mock.patch.object(numbering, "_MERGED_AT_ONCE", 4):
+        numbered = numbering.number(map(as_keys, arrays), is_text=False)
+    numbered = numbered.followed_by(numbering.number([as_keys(later)], is_text=False), "nodes")
+    known = sorted({value for array in arrays for value in array})
+    known += sorted(set(later) - set(known))
+    asked = range(-35, 35)
+    expected = [known.index(value) if value in known else -1 for value in asked]
+    assert numbered.ids(as_keys(asked)).tolist() == expected
