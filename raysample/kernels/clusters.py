@@ -20,7 +20,7 @@ class Adjacency(NamedTuple):
     starts: Array  # int64 [vertices]
     degrees: Array  # int64 [vertices]
     neighbors: Array  # index [entries]
-    weights: Array  # int64 [entries], or empty if all are 1
+    weights: Array  # index [entries], or empty if all are 1
     sizes: Array  # int64 [vertices]: the bytes that each stands for
 
 

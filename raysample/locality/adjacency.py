@@ -48,8 +48,8 @@ def of_store(source: Source, sizes: Array, scratch: Path) -> tuple[Adjacency, Ar
             visits[visited:][: len(vertices)] = vertices[_leaves_first(degrees[owned])]
             done, visited = done + len(neighbors), visited + len(vertices)
             file.write(neighbors)
-    graph = Adjacency(starts, degrees, _mapped(path, dtype), np.empty(0, np.int64), sizes)
-    return graph, visits
+    no_weights = np.empty(0, integers_up_to(entries))  # of a type that holds any sum of them
+    return Adjacency(starts, degrees, _mapped(path, dtype), no_weights, sizes), visits
 
 
 def _sorted(spill: Spill, window: int, count: int, dtype: Any) -> tuple[Array, Array]:
@@ -67,7 +67,7 @@ def contracted(
     graph: Adjacency, labels: Array, count: int, scratch: Path
 ) -> tuple[Adjacency, Array]:
     """The graph of `count` clusters, and an order in which to visit them."""
-    dtype = graph.neighbors.dtype
+    dtype, weight_dtype = graph.neighbors.dtype, graph.weights.dtype
     member_ptr, pairs = sort_by_column(labels, labels, 1, count, dtype)
     members = np.ascontiguousarray(pairs[:, 1])
     del pairs
@@ -80,7 +80,7 @@ def contracted(
     with paths[0].open("wb") as neighbors_file, paths[1].open("wb") as weights_file:
         for some in stretches(entry_ptr, STRETCH_EDGES):
             room = np.minimum(np.diff(entry_ptr[some.start : some.stop + 1]), count).sum() + 1
-            neighbors, weights = np.empty(room, dtype), np.empty(room, np.int64)
+            neighbors, weights = np.empty(room, dtype), np.empty(room, weight_dtype)
             vertices = members[member_ptr[some.start] : member_ptr[some.stop]]
             total = clusters.contract(graph, vertices, labels, votes, degrees, neighbors, weights)
             neighbors_file.write(neighbors[:total])
@@ -88,7 +88,7 @@ def contracted(
     ptr, sizes = ragged.offsets(degrees), stored_copy(sizes, scratch)
     degrees, ptr = stored_copy(degrees, scratch), stored_copy(ptr, scratch)
     coarse = Adjacency(
-        ptr[:-1], degrees, _mapped(paths[0], dtype), _mapped(paths[1], np.int64), sizes
+        ptr[:-1], degrees, _mapped(paths[0], dtype), _mapped(paths[1], weight_dtype), sizes
     )
     visits = [some.start + _leaves_first(degrees[some]) for some in stretches(ptr, WINDOW_ENTRIES)]
     return coarse, np.concatenate(visits).astype(dtype)

@@ -111,7 +111,8 @@ def _matrix(graph: Adjacency) -> scipy.sparse.csr_array:
     entries = np.arange(ptr[-1]) + np.repeat(graph.starts - ptr[:-1], graph.degrees)
     rows, columns = np.repeat(np.arange(count), graph.degrees), graph.neighbors[entries]
     weights = graph.weights[entries] if len(graph.weights) else np.ones(len(rows), np.int64)
-    matrix = scipy.sparse.csr_array((weights * (rows != columns), (rows, columns)), (count, count))
+    weights = weights.astype(np.int64) * (rows != columns)
+    matrix = scipy.sparse.csr_array((weights, (rows, columns)), (count, count))
     matrix = matrix + matrix.T  # two types may share one mirror, and METIS trusts in symmetry
     matrix.eliminate_zeros()
     matrix.sort_indices()
