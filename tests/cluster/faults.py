@@ -44,13 +44,21 @@ def kill_other_workers():
     return len(victims)
 
 
+def in_background(script):
+    """Not as a child of this worker, since Ray ends those along with it."""
+    subprocess.run(["setsid", "--fork", "sh", "-c", script], check=True)
+
+
+def stop_for(seconds, process):
+    in_background(f"kill -STOP {process.pid}; sleep {seconds}; kill -CONT {process.pid}")
+
+
 def stop_actor(seconds):
     """One of this node's, if it has any."""
     for process in psutil.Process().parent().children():
         if "Partition" in process.name():
-            script = f"kill -STOP {process.pid}; sleep {seconds}; kill -CONT {process.pid}"
-            return subprocess.Popen(script, shell=True, start_new_session=True).pid
-    return None
+            stop_for(seconds, process)
+            return
 
 
 def train(config):

@@ -4,7 +4,6 @@ import contextlib
 import json
 import os
 import random
-import subprocess
 import sys
 import time
 from collections import Counter
@@ -14,7 +13,7 @@ import ray
 
 import raysample
 from raysample.pipeline import tickets
-from tests.cluster.faults import kill_other_workers, loader, on, stop_actor
+from tests.cluster.faults import in_background, kill_other_workers, loader, on, stop_actor, stop_for
 from tests.graphs import frozen
 
 
@@ -23,18 +22,13 @@ def stop_worker():
     for process in psutil.Process().parent().children():
         with contextlib.suppress(psutil.Error):
             if process.pid != os.getpid() and process.name().startswith(("ray::IDLE", "ray::Read")):
-                subprocess.Popen(
-                    f"kill -STOP {process.pid}; sleep 30; kill -CONT {process.pid}",
-                    shell=True,
-                    start_new_session=True,
-                )
+                stop_for(30, process)
                 return
 
 
 def cut_link():
     """For less time than it takes Ray to give the node up."""
-    script = "sleep 0.5; ip link set eth0 down; sleep 8; ip link set eth0 up"
-    subprocess.Popen(script, shell=True, start_new_session=True)
+    in_background("sleep 0.5; ip link set eth0 down; sleep 8; ip link set eth0 up")
 
 
 def main(store, count):
