@@ -7,10 +7,11 @@ An actor answers pings even while it works, which tells a slow one from one that
 import os
 import time
 from collections.abc import Callable, Container, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import ray
-from ray.exceptions import ActorDiedError, ObjectLostError, RayActorError, RayTaskError
+from ray.exceptions import ActorDiedError, ObjectLostError, RayActorError, RayError, RayTaskError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from raysample.serving.actor import Home
@@ -55,6 +56,13 @@ def is_ready(reference: Any) -> bool:
     return bool(ray.wait([reference], timeout=0)[0])
 
 
+def result_if_ready(reference: Any) -> Any:
+    """None if there is none yet, or if the call has failed."""
+    with suppress(RayError):
+        return ray.get(reference, timeout=0)
+    return None
+
+
 def wait(reference: Any, seconds: float) -> bool:
     """Whether it is ready within so many seconds."""
     deadline = time.monotonic() + seconds
@@ -87,8 +95,8 @@ def _ping(actor: Any) -> None:
 
 
 @ray.remote(num_cpus=0)
-def _do_nothing() -> None:
-    pass
+def _is_there() -> bool:
+    return True
 
 
 class _Call:
@@ -165,7 +173,7 @@ class _Call:
         for replica in asked:
             _ping(replica.actor)
         homes = [replica.home for replica in asked if replica.home]
-        place, has_started = _place(asked), len(homes) == len(asked)
+        has_started = len(homes) == len(asked)
         is_lost = self._first_loss is not None and now - self._first_loss > PATIENCE
         has_no_spare = is_lost or len(asked) == len(self._replicas)
         if (
@@ -174,13 +182,13 @@ class _Call:
             and (silence > PATIENCE or self._is_stuck(homes[-1], silence))
         ):
             raise TimeoutError(
-                f"The actor of partition {self._part}{place} has not answered for {silence:.0f} s. "
-                "Its process is stopped, or the node cannot be reached. With replicas=2 another "
-                "node would stand in."
+                f"The actor of partition {self._part}{_place(asked)} has not answered for "
+                f"{silence:.0f} s. Its process is stopped, or the node cannot be reached. With "
+                "replicas=2 another node would stand in."
             )
         if now - self._began > self._seconds:
             raise TimeoutError(
-                f"The actor of partition {self._part}{place} has had no result for "
+                f"The actor of partition {self._part}{_place(asked)} has had no result for "
                 f"{self._seconds:.0f} s. Its disk may hang, or no node has room to start it."
             )
         is_late = silence > _QUIET or now - self._last_attempt > _SLOW
@@ -193,20 +201,12 @@ class _Call:
             return False
         if self._node_probe is None and silence > STUCK / 2:
             there = NodeAffinitySchedulingStrategy(home.node_id, soft=False)
-            self._node_probe = _do_nothing.options(scheduling_strategy=there).remote()
-        return silence > STUCK and _has_succeeded(self._node_probe)
+            self._node_probe = _is_there.options(scheduling_strategy=there).remote()
+        return silence > STUCK and bool(result_if_ready(self._node_probe))
 
 
 def _place(replicas: Sequence[Replica]) -> str:
     return " and".join(f" on node {home.address}" for _, home in replicas if home)
-
-
-def _has_succeeded(reference: Any) -> bool:
-    try:
-        ray.get(reference, timeout=0)
-    except ray.exceptions.RayError:
-        return False
-    return True
 
 
 def by_preference(replicas: Sequence[Replica]) -> list[Replica]:

@@ -9,7 +9,7 @@ from ray.exceptions import RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from raysample.serving import calls, cluster, placement
-from raysample.serving.actor import Home, PartitionActor, Status, VersionKey
+from raysample.serving.actor import PartitionActor, Status, VersionKey
 from raysample.serving.calls import Replica
 from raysample.store.location import Location
 from raysample.store.manifest import Manifest
@@ -88,13 +88,7 @@ def replicas_of(
     asked = {actor: actor.home.remote(version) for actors in fleet for actor in actors}
     references = list(asked.values())
     ray.wait(references, num_returns=len(asked), timeout=seconds if is_new else _STRAGGLER_SECONDS)
-
-    def home_of(actor: ActorHandle) -> Home | None:
-        with contextlib.suppress(RayError):
-            return cast(Home, ray.get(asked[actor], timeout=0))
-        return None
-
-    return [[Replica(actor, home_of(actor)) for actor in actors] for actors in fleet]
+    return [[Replica(a, calls.result_if_ready(asked[a])) for a in actors] for actors in fleet]
 
 
 def stop(fleet: list[list[ActorHandle]]) -> None:

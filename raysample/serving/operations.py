@@ -1,12 +1,10 @@
 """What is being served under a name, and how it is doing."""
 
-import contextlib
 from typing import Any
 
 import ray
-from ray.exceptions import RayError
 
-from raysample.serving import cluster, fleet
+from raysample.serving import calls, cluster, fleet
 from raysample.serving.actor import Status
 
 _ANSWER_SECONDS = 5
@@ -23,14 +21,10 @@ def served() -> list[dict[str, Any]]:
     }
     answers = [answer for partitions in asked.values() for some in partitions for answer in some]
     ray.wait(answers, num_returns=len(answers), timeout=_ANSWER_SECONDS)
-    return [_described(name, [list(map(_status, some)) for some in asked[name]]) for name in asked]
-
-
-def _status(answer: Any) -> Status | None:
-    with contextlib.suppress(RayError):
-        status: Status = ray.get(answer, timeout=0)
-        return status
-    return None
+    return [
+        _described(name, [list(map(calls.result_if_ready, some)) for some in partitions])
+        for name, partitions in asked.items()
+    ]
 
 
 def _described(name: str, partitions: list[list[Status | None]]) -> dict[str, Any]:

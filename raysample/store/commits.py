@@ -43,7 +43,7 @@ def commit(store: Location, pending: Location, base: str) -> list[str]:
     with _claimed(store) as since:
         if stamp(published_text(store)) != base:
             raise overtaken(store)
-        names = [child.base_name for child in store.children()]
+        names = store.names()
         if time.monotonic() - since > STALE_SECONDS / 2 and not store.is_local:
             raise StoreError(f"'{store}' answers too slowly for a safe change. Nothing was stored.")
         store.files.move(pending.path, (store / MANIFEST).path)

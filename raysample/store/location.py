@@ -61,3 +61,7 @@ class Location:
     def children(self, recursive: bool = False) -> list[fs.FileInfo]:
         selector = fs.FileSelector(self.path, allow_not_found=True, recursive=recursive)
         return self.files.get_file_info(selector)
+
+    def names(self) -> list[str]:
+        """Of its children."""
+        return [child.base_name for child in self.children()]

@@ -143,13 +143,9 @@ def _check_target(store: Location, overwrite: bool) -> bytes:
                 f"The store '{store}' already exists. To replace it, pass overwrite=True "
                 "(--overwrite on the command line); to add to it, see append_graph (--append)."
             )
-    elif any(not _FOLDER.fullmatch(name) and not name.startswith(_OURS) for name in _names(store)):
+    elif any(not _FOLDER.fullmatch(name) and not name.startswith(_OURS) for name in store.names()):
         raise StoreError(f"'{store}' holds files and is not a store; it is never replaced")
     return published
-
-
-def _names(store: Location) -> list[str]:
-    return [child.base_name for child in store.children()]
 
 
 @contextlib.contextmanager
@@ -165,7 +161,7 @@ def drafting(store: Location, overwrite: bool) -> Iterator[Draft]:
                 raise StoreError(f"Another process is writing to '{store}'") from None
             published = _check_target(store, overwrite)
             if _is_readable(store, published):  # what a killed writer left may fill the disk
-                _remove_unpublished(store, _names(store), published)
+                _remove_unpublished(store, store.names(), published)
         draft = Draft(store, f"data-{secrets.token_hex(8)}", base=commits.stamp(published))
         store.files.create_dir((store / draft.folder).path)
         try:
@@ -194,7 +190,7 @@ def _is_overtaken(draft: Draft) -> bool:
 def _clean_up(draft: Draft, is_new: bool) -> None:
     store, published = draft.store, commits.published_text(draft.store)
     if draft.folder.encode() not in published:
-        is_alone = is_new and set(_names(store)) <= {draft.folder, _LOCK}
+        is_alone = is_new and set(store.names()) <= {draft.folder, _LOCK}
         store.files.delete_dir((store if is_alone else store / draft.folder).path)
 
 
