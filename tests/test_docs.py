@@ -1,10 +1,13 @@
 """The manual's code runs: each page's Python, and the tutorials' commands."""
 
+import ast
+import io
 import json
 import os
 import re
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
@@ -16,6 +19,7 @@ import raysample
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+EXAMPLE = re.compile(r"^```python\n(.*?)^```\n(?:\n```output\n(.*?)^```)?", re.M | re.S)
 
 
 def blocks(page, language):
@@ -23,7 +27,13 @@ def blocks(page, language):
 
 
 def run_python(page):
-    exec(compile(blocks(page, "python"), page, "exec"), names := {"__name__": "__main__"})
+    """A block that is followed by an `output` block must print just that."""
+    names = {"__name__": "__main__"}
+    for code, shown in EXAMPLE.findall(page.read_text()):
+        printed = io.StringIO()
+        names["print"] = partial(print, file=printed)  # and not what Ray's threads print
+        exec(compile(code, page, "exec"), names)
+        assert not shown or printed.getvalue() == shown
     for value in names.values():
         if isinstance(value, raysample.Graph):
             value.close()  # Ray keeps a function that `map_batches` ran, and with it the actors
@@ -54,6 +64,13 @@ def test_links_lead_somewhere_and_the_reference_is_whole():
         name for name in raysample.__all__ + raysample.train.__all__ if name not in reference
     ]
     assert not [page.name for page in PAGES[1:] if page.name not in contents]
+
+
+def test_the_common_errors_are_quoted_as_they_are_worded():
+    trees = (ast.parse(file.read_text()) for file in (ROOT / "raysample").rglob("*.py"))
+    texts = [str(n.value) for tree in trees for n in ast.walk(tree) if isinstance(n, ast.Constant)]
+    quoted = re.findall(r"(?m)^\| `(.+?)` \|", (ROOT / "docs/errors.md").read_text())
+    assert quoted and not [words for words in quoted if not any(words in text for text in texts)]
 
 
 def follow(name, folder, data):
