@@ -33,11 +33,11 @@ def _write_edges(folder: Path, nodes: int, edges: int) -> None:
 
 
 def limits(share: float, *options: str) -> list[list[Any]]:
-    """For that share of the nodes and edges, built with these options."""
+    """For that share of the edges, built with these options."""
     with tempfile.TemporaryDirectory() as name:
         edges, store = Path(name, "edges"), Path(name, "store")
         edges.mkdir()
-        build.apart(_write_edges, edges, int(share * NODES), int(share * EDGES))
+        build.apart(_write_edges, edges, NODES, int(share * EDGES))
         command = "-m", "raysample", "build", store, "--json", "--no-ray"
         built = build.measure(sys.executable, *command, "--edges", edges, *options)
         sampled = build.measure(sys.executable, "-m", "benchmarks.huge", store)
