@@ -16,7 +16,8 @@ from raysample.batch.widening import as_stored, is_narrow, widened
 from raysample.kernels.ragged import num_rows, slice_rows
 from raysample.pipeline.threads import Prepared, Unfinished
 from raysample.sampling import attributes
-from raysample.sampling.around_links import LinkRecipe
+from raysample.sampling.around_links import LinkRecipe, LinkTask
+from raysample.sampling.around_nodes import NodeRecipe
 from raysample.sampling.attributes import Fetched, id_field
 from raysample.sampling.block import SEEDS, Block
 from raysample.sampling.recipes import GraphRecipe
@@ -42,22 +43,29 @@ class SeedLayout:
     columns: dict[str, Column] = field(default_factory=dict)  # for fields that are not plain
     replaced: tuple[str, ...] = ()  # attributes of the home that batches must not carry
 
-    @classmethod
-    def of(cls, recipe: GraphRecipe) -> "SeedLayout":
-        if isinstance(recipe, ViewRecipe):
-            return cls(None)
-        if not isinstance(recipe, LinkRecipe):
-            return cls(recipe.inputs.node_type.key)
-        key, labels = recipe.inputs.key, recipe.inputs.label_column
-        replaced = ("edge_label_index", "edge_label", "edge_label_time")
-        if not recipe.triplet:
-            return cls(key, {}, {"edge_label": labels} if labels else {}, replaced)
-        (src, _, dst), shape = key, (int(recipe.amount),) if recipe.amount > 1 else ()
-        elsewhere = dict.fromkeys(("dst_pos_index", "dst_neg_index", "neg_mask"), (dst,))
-        columns = {"dst_neg_index": Column("int64", shape), "neg_mask": Column("bool", shape)}
-        return cls(
-            key, elsewhere | {"src_index": (src,), "seed_time": (src, dst)}, columns, replaced
-        )
+
+def seed_layouts(recipe: GraphRecipe) -> dict[str, SeedLayout]:
+    """By the id under which a block holds the fields."""
+    if isinstance(recipe, ViewRecipe):
+        return {}
+    if isinstance(recipe, LinkRecipe):
+        return {id_: _link_layout(task, id_ != SEEDS) for id_, task in recipe.tasks.items()}
+    by_id = recipe.inputs if isinstance(recipe, NodeRecipe) else {SEEDS: recipe.inputs}
+    return {id_: SeedLayout(inputs.node_type.key) for id_, inputs in by_id.items()}
+
+
+def _link_layout(task: LinkTask, by_type: bool) -> SeedLayout:
+    """Links that were given by type keep all fields with their own, since two may share an end."""
+    key, labels = task.inputs.key, task.inputs.label_column
+    replaced = ("edge_label_index", "edge_label", "edge_label_time")
+    if not task.triplet:
+        return SeedLayout(key, {}, {"edge_label": labels} if labels else {}, replaced)
+    is_matrix = task.amount > 1 or task.inputs.given_negatives is not None
+    (src, _, dst), shape = key, (int(task.amount),) if is_matrix else ()
+    columns = {"dst_neg_index": Column("int64", shape), "neg_mask": Column("bool", shape)}
+    elsewhere: dict[str, tuple[str, ...]] = {"src_index": (src,), "seed_time": (src, dst)}
+    elsewhere |= dict.fromkeys(("dst_pos_index", "dst_neg_index", "neg_mask"), (dst,))
+    return SeedLayout(key, {} if by_type else elsewhere, columns, replaced)
 
 
 def as_field(name: str, values: Any, column: Column | None = None) -> Any:
@@ -84,7 +92,7 @@ class DataAssembler:
     """Makes `Data` and `HeteroData`."""
 
     payload: Payload
-    layout: SeedLayout
+    layouts: dict[str, SeedLayout]  # as `seed_layouts` gives them
     device: Device = field(default_factory=Device)
     padding: Padding | None = None
 
@@ -146,11 +154,12 @@ class DataAssembler:
             if forms[key].narrow and is_narrow(found.values, forms[key])
         }
         forms |= {key: as_stored(forms[key]) for key in narrow}
-        forms |= {(SEEDS, name): column for name, column in self.layout.columns.items()}
+        for id_, layout in self.layouts.items():
+            forms |= {(id_, name): column for name, column in layout.columns.items()}
         batches = split_fields(block | rows, forms)
-        for fields in batches:
-            seeds = fields.setdefault(SEEDS, {})
-            if isinstance(self.layout.home, str) and "input_id" in seeds:
+        of_nodes = [id_ for id_, layout in self.layouts.items() if isinstance(layout.home, str)]
+        for seeds in (fields.get(id_, {}) for fields in batches for id_ in of_nodes):
+            if "input_id" in seeds:
                 real = seeds.get("input_mask")
                 seeds["batch_size"] = len(seeds["input_id"]) if real is None else int(real.sum())
 
@@ -195,7 +204,7 @@ class DataAssembler:
         return fields
 
     def _finish(self, fields: Fields, ids: Fields) -> Any:
-        fields, schema, layout = self.complete(fields, ids), self.payload.schema, self.layout
+        fields, schema = self.complete(fields, ids), self.payload.schema
         data = copy.copy(self.payload.template)
 
         def store_of(key: Any) -> dict[str, Any]:
@@ -207,9 +216,10 @@ class DataAssembler:
             store.update(fields[table.id])
             if "num_nodes" in store and "n_id" in fields[table.id]:
                 store["num_nodes"] = len(store["n_id"])
-        for name in layout.replaced:
-            store_of(layout.home).pop(name, None)
-        for name, value in fields[SEEDS].items():
-            for key in layout.elsewhere.get(name, (layout.home,)):
-                store_of(key)[name] = value
+        for id_, layout in self.layouts.items():
+            for name in layout.replaced:
+                store_of(layout.home).pop(name, None)
+            for name, value in fields.get(id_, {}).items():
+                for key in layout.elsewhere.get(name, (layout.home,)):
+                    store_of(key)[name] = value
         return data

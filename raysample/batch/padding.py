@@ -9,7 +9,7 @@ import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,12 +17,19 @@ from raysample.kernels.jit import Array
 from raysample.kernels.ragged import Ragged, num_rows, offsets
 from raysample.sampling.around_links import LinkRecipe
 from raysample.sampling.around_nodes import NodeRecipe
-from raysample.sampling.block import SEEDS, Block
+from raysample.sampling.block import Block
 from raysample.sampling.recipes import GraphRecipe
 from raysample.store.checks import checked_count
 from raysample.store.schema import Schema
 
 _MOST_SLOTS = 1 << 28  # nodes and edges of one batch
+
+
+class _LinkSlots(NamedTuple):
+    """For one type's inputs. Those of a node loader have none."""
+
+    negatives: int = 0
+    ends: tuple[str, ...] = ()  # the ids of the links' node types
 
 
 @dataclass(frozen=True)
@@ -31,8 +38,7 @@ class Padding:
     nodes: dict[str, Array]  # by type id: the slots of each hop, with its spare
     edges: dict[str, Array]
     inputs: int  # slots for the inputs, with a spare
-    negatives: int  # slots for their negatives
-    ends: tuple[str, ...]  # the ids of the links' node types
+    links: dict[str, _LinkSlots]  # by the id under which a block describes the inputs
 
     @classmethod
     def of(cls, pad: Any, recipe: GraphRecipe, batch_size: int | None) -> "Padding":
@@ -42,7 +48,7 @@ class Padding:
         schema, options = recipe.partitions.schema, recipe.options
         if batch_size is None:
             raise ValueError("'pad' needs a 'batch_size', not a 'batch_sampler'")
-        seeds, negatives, ends = _seed_slots(recipe, batch_size)
+        seeds, links = _seed_slots(recipe, batch_size)
         if options.subgraph != "directional":
             raise ValueError(f"'pad' needs hops, which subgraph_type={options.subgraph!r} lacks")
         sizes = {} if pad is True else pad
@@ -55,13 +61,16 @@ class Padding:
         edges: dict[str, list[int]] = {t.id: [] for t in schema.edge_types}
         for hop in range(options.hops):
             reach = dict.fromkeys(nodes, 0)
-            for edge_type in schema.edge_types:
-                (src, dst), fanout = schema.ends(edge_type.key), options.fanouts[edge_type.id][hop]
+            for own in edges.values():
+                own.append(0)
+            for shown, edge_type in schema.followed(options.direction):
+                (src, dst), fanout = schema.ends(shown.key), options.fanouts[edge_type.id][hop]
                 if fanout < 0 and edge_type.id not in given_edges:
                     raise ValueError("'pad' needs the sizes of 'edges' when a fan-out is -1")
                 given = given_edges.get(edge_type.id)
-                edges[edge_type.id].append(given[hop] if given else fanout * nodes[dst.id][hop])
-                reach[src.id] += edges[edge_type.id][-1]
+                most = given[hop] if given else fanout * nodes[dst.id][hop]
+                edges[edge_type.id][-1] = most if given else edges[edge_type.id][-1] + most
+                reach[src.id] += most
             for id_, own in nodes.items():
                 own.append(given_nodes[id_][hop + 1] if id_ in given_nodes else reach[id_])
         if (total := sum(sum(own) for own in (nodes | edges).values())) > _MOST_SLOTS:
@@ -74,8 +83,7 @@ class Padding:
             {id_: np.array(own) + 1 for id_, own in nodes.items()},
             {id_: np.array(own, np.int64) for id_, own in edges.items()},
             inputs=batch_size + 1,
-            negatives=negatives,
-            ends=ends,
+            links=links,
         )
 
     def apply(self, block: Block) -> Block:
@@ -105,13 +113,17 @@ class Padding:
             out[id_, "edge_index"], out[id_, "num_sampled_edges"] = edge_index.ravel(), slots
             out[id_, "e_id"] = _spread(batch[id_, "e_id"], places, slots.sum(), -1)
             out[id_, "edge_mask"] = _spread(np.True_, places, slots.sum(), False)
-        seeds = {name: values for (id_, name), values in batch.items() if id_ == SEEDS}
-        padded = self._pad_seeds(seeds, [spares[end][0] for end in self.ends])
-        return out | {(SEEDS, name): values for name, values in padded.items()}
+        for seeds_id, (negatives, ends) in self.links.items():
+            seeds = {name: values for (id_, name), values in batch.items() if id_ == seeds_id}
+            padded = self._pad_seeds(seeds, negatives, [spares[end][0] for end in ends])
+            out |= {(seeds_id, name): values for name, values in padded.items()}
+        return out
 
-    def _pad_seeds(self, seeds: dict[str, Array], spares: list[int]) -> dict[str, Array]:
+    def _pad_seeds(
+        self, seeds: dict[str, Array], negatives: int, spares: list[int]
+    ) -> dict[str, Array]:
         """Seeds keep their places, and padded links join the spare seeds."""
-        pairs = self.inputs + self.negatives
+        pairs = self.inputs + negatives
         out = {"input_mask": np.arange(self.inputs) < len(seeds["input_id"])}
         if (index := seeds.get("edge_label_index")) is not None:
             ends = index.reshape(2, -1)
@@ -125,7 +137,7 @@ class Padding:
             if name in ("src_index", "dst_pos_index", "dst_neg_index"):
                 filler = spares[name != "src_index"]
             if index is None and name in ("dst_neg_index", "neg_mask"):
-                size = self.negatives
+                size = negatives
             if name not in out:
                 out[name] = _fill(values, size, filler)
         return out
@@ -133,16 +145,22 @@ class Padding:
 
 def _seed_slots(
     recipe: NodeRecipe | LinkRecipe, batch_size: int
-) -> tuple[Mapping[str, int], int, tuple[str, ...]]:
-    """A batch's most seeds of each type, its slots for negatives, and its links' ends."""
+) -> tuple[Mapping[str, int], dict[str, _LinkSlots]]:
+    """A batch's most seeds of each node type, and the slots for each type of its inputs."""
     if isinstance(recipe, NodeRecipe):
-        return {recipe.inputs.node_type.id: batch_size}, 0, ()
-    negatives, (src, dst) = math.ceil(batch_size * recipe.amount), recipe.inputs.ends
-    seeds = Counter({src: batch_size if recipe.triplet else batch_size + negatives})
-    seeds[dst] += batch_size + negatives
-    if recipe.triplet:
-        negatives += int(recipe.amount)  # those of the spare input
-    return seeds, negatives, (src, dst)
+        types = (inputs.node_type.id for inputs in recipe.inputs.values())
+        return dict.fromkeys(types, batch_size), dict.fromkeys(recipe.inputs, _LinkSlots())
+    most, links = Counter[str](), {}
+    for id_, task in recipe.tasks.items():
+        negatives, (src, dst) = math.ceil(batch_size * task.amount), task.inputs.ends
+        seeds = Counter({src: batch_size if task.triplet else batch_size + negatives})
+        seeds[dst] += batch_size + negatives
+        most |= seeds
+        if task.triplet:
+            negatives += int(task.amount)  # those of the spare input
+        links[id_] = _LinkSlots(negatives, (src, dst))
+    rounded_up = 2 * (len(recipe.tasks) - 1)  # each further type's last negative, with two ends
+    return {id_: count + rounded_up for id_, count in most.items()}, links
 
 
 def _by_type(sizes: Any, schema: Schema, tables: Sequence[Any], hops: int) -> dict[str, list[int]]:

@@ -6,7 +6,7 @@ from typing import Any
 
 from torch import Tensor
 
-from raysample.batch.assemble import COUNTS, DataAssembler, Fields, SeedLayout
+from raysample.batch.assemble import COUNTS, DataAssembler, Fields
 from raysample.batch.device import Device
 from raysample.batch.layers import Layer, feature_dtype
 from raysample.batch.payload import Payload
@@ -23,7 +23,7 @@ class ViewAssembler:
     seed_types: tuple[str, ...]
 
     def size(self, block: Block) -> int:
-        plain = DataAssembler(self.payload, SeedLayout(None))
+        plain = DataAssembler(self.payload, {})
         return sum(plain.size(of_view(block, n)) for n in range(len(self.views.steps)))
 
     def prepare(self, block: Block, epoch: int) -> Prepared:
@@ -31,7 +31,7 @@ class ViewAssembler:
         for view in self.views.at(epoch):
             attributes = replace(self.payload.attributes, augmentation=view)
             payload = replace(self.payload, attributes=attributes, adjacency={})
-            assemblers.append(DataAssembler(payload, SeedLayout(None), self.device))
+            assemblers.append(DataAssembler(payload, {}, self.device))
         parts = [assembler.fetch(of_view(block, n)) for n, assembler in enumerate(assemblers)]
 
         def finish(*by_view: tuple[Fields, Fields]) -> list[tuple[Any, Any, list[Layer]]]:

@@ -20,13 +20,14 @@ from raysample.kernels.computed import STRETCH, Computed
 from raysample.kernels.hashes import digest
 from raysample.kernels.jit import Array
 from raysample.kernels.ragged import Ragged
-from raysample.sampling import masks, restriction, splits
+from raysample.sampling import masks, out_edges, restriction, splits
 from raysample.sampling.attributes import Attributes, id_field
 from raysample.sampling.augmentation import Augmentation
+from raysample.sampling.history import History
 from raysample.sampling.keys import find_keys
 from raysample.sampling.partitions import LocalPartitions, Partitions, read_rows
 from raysample.store.checks import checked_ids
-from raysample.store.schema import ARROW, EdgeType, EdgeTypeKey, NodeType, Schema
+from raysample.store.schema import ARROW, Direction, EdgeType, EdgeTypeKey, NodeType, Schema
 
 Ids: TypeAlias = Tensor | Array | Sequence[int]
 EdgeChoice: TypeAlias = Ids | str | tuple[object, object] | slice  # a mask, its name, a time range
@@ -55,6 +56,7 @@ class Graph:
         self.split_types: frozenset[str] = frozenset()  # ids of the types that views have split
         self._splits: tuple[str, ...] = ()  # a digest for each `view`
         self._template: Any = None
+        self._by_source: dict[str, Any] = {}  # out-edges and histories, which a view has its own of
 
     @property
     def schema(self) -> Schema:
@@ -173,6 +175,7 @@ class Graph:
             specs = [(schema.edge_type(None), edges)]
         chosen = {t.id: self.edge_choice(t, spec, "edges") for t, spec in specs}
         view = copy.copy(self)
+        view._by_source = {}
         echoes = [echo for edge_type, _ in specs for echo in self._echoes(edge_type)]
         view.partitions = restriction.restrict(self.partitions, chosen, echoes)
         view.split_types = self.split_types.union(chosen)
@@ -262,7 +265,36 @@ class Graph:
     def augmented(self, augmentation: Augmentation) -> Self:
         view = copy.copy(self)
         view.augmentation, view.partitions = augmentation, augmentation.applied(self.partitions)
+        view._by_source = {}
         return view
+
+    def partitions_for(self, direction: Direction) -> Partitions:
+        """With what it takes to sample in that direction. A view or a `Data` pays once for that."""
+        if direction == "forward":
+            return self.partitions
+        if self.version is not None and not self.schema.out_edges:
+            raise ValueError(
+                f"'sample_direction' is {direction!r}, but the store has no out-edges. Add them "
+                "with `raysample repartition STORE --out-edges` or `repartition_graph(path, "
+                "out_edges=True)`, which need no source files. `write_graph` and `build_graph` "
+                "take out_edges=True too."
+            )
+        if self.augmentation.has("add_edge"):
+            raise ValueError(
+                f"'sample_direction' is {direction!r}, but the edges that 'add_edge' adds can be "
+                "found only from their destinations"
+            )
+        if "out" not in self._by_source:
+            self._by_source["out"] = out_edges.with_out_edges(self.partitions, self.is_view)
+        found: Partitions = self._by_source["out"]
+        return found
+
+    def history(self, edge_type: EdgeType) -> History:
+        """The sources' earlier destinations. Unless the store holds them, they take one pass."""
+        if edge_type.id not in self._by_source:
+            self._by_source[edge_type.id] = History.of(self.partitions, edge_type, self.is_view)
+        found: History = self._by_source[edge_type.id]
+        return found
 
     def payload(self) -> Payload:
         """What batches carry."""
@@ -442,6 +474,7 @@ class Graph:
             >>> graph.close()
         """
         self.resident.clear()
+        self._by_source.clear()
         self.partitions.close()
 
     def __enter__(self) -> Self:
@@ -456,7 +489,7 @@ class Graph:
         return other
 
     def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"resident": {}}
+        return self.__dict__ | {"resident": {}, "_by_source": {}}
 
     def __repr__(self) -> str:
         edges = "view" if self.is_view else f"num_edges={self.num_edges}"

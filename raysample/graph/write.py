@@ -35,6 +35,7 @@ def write_graph(
     *,
     locality: bool | None = None,
     compress: Compress | None = None,
+    out_edges: bool | None = None,
     overwrite: bool = False,
     filesystem: fs.FileSystem | None = None,
     progress: bool | None = None,
@@ -53,6 +54,8 @@ def write_graph(
             or 1 GB of attributes on.
         compress: Float attributes to store with less precision, such as `{"x": "int8"}`: as
             `float16`, `bfloat16` or `int8`. Batches have them in their own dtype.
+        out_edges: Whether to store each edge with its source too, as `sample_direction` needs.
+            By default, only if `data` is a `Graph` that does.
         overwrite: Whether a store that is there gets this graph as its next version.
         filesystem: The `pyarrow.fs` file system that `path` is on.
         progress: Whether to show progress bars. By default, only on a terminal.
@@ -65,8 +68,10 @@ def write_graph(
         >>> raysample.open_graph("ring")
         Graph(num_nodes=6, num_edges=6, num_partitions=2)
     """
-    layout = Layout.of(num_partitions, locality, compress, progress)
     source = data if isinstance(data, Graph) else None
+    if out_edges is None and source is not None:
+        out_edges = source.schema.out_edges
+    layout = Layout.of(num_partitions, locality, compress, progress, out_edges)
     if source is None:
         data = contents.as_data(data)
     else:

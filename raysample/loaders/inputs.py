@@ -1,5 +1,6 @@
 """Users' seed nodes, checked."""
 
+from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
@@ -12,6 +13,7 @@ from raysample.graph.graph import Graph
 from raysample.kernels.computed import Computed
 from raysample.kernels.jit import Array
 from raysample.loaders.arguments import conflict
+from raysample.loaders.by_type import InputsByType
 from raysample.sampling.around_nodes import NodeInputs, own_times
 from raysample.sampling.partitions import read_rows
 from raysample.store.checks import checked_ids
@@ -63,6 +65,31 @@ def split_type(schema: Schema, input_nodes: Any) -> tuple[NodeType, Any]:
             f"{[t.key for t in schema.node_types]} (got {input_nodes!r:.200})"
         )
     return schema.node_types[0], input_nodes
+
+
+def nodes_by_type(
+    graph: Graph, input_nodes: Any, time: Any, input_id: Any, time_attr: Any
+) -> dict[str, NodeInputs]:
+    """From a loader's arguments, each of which may be a dict by type."""
+    schema = graph.schema
+
+    def full_key(key: str | None) -> str:
+        return schema.node_type(key).key
+
+    if isinstance(input_nodes, Mapping):
+        given = InputsByType.several("input_nodes", schema, list(input_nodes.items()), full_key)
+    else:
+        node_type, nodes = split_type(schema, input_nodes)
+        given = InputsByType.one("input_nodes", node_type.key, nodes, full_key)
+    times, ids = given.spread(time, "input_time"), given.spread(input_id, "input_id")
+    found = {
+        id_: node_inputs(
+            graph, schema.node_type(key), given.inputs[id_], times[id_], ids[id_], time_attr
+        )
+        for id_, key in given.keys.items()
+    }
+    given.check_times({id_: inputs.times for id_, inputs in found.items()}, "input_time")
+    return found
 
 
 def node_inputs(

@@ -1,5 +1,6 @@
 """Users' labelled links, checked."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -12,9 +13,12 @@ from raysample.graph import choices, contents
 from raysample.graph.graph import Graph
 from raysample.kernels.jit import Array
 from raysample.loaders.arguments import conflict
+from raysample.loaders.by_type import InputsByType
+from raysample.loaders.given_negatives import checked_negatives
 from raysample.loaders.inputs import checked_input_ids, checked_nodes, checked_times, node_times
 from raysample.sampling.around_links import LinkInputs
-from raysample.sampling.negatives import Links, Positives
+from raysample.sampling.negatives import Positives
+from raysample.sampling.pairs import Links
 from raysample.store import times
 from raysample.store.schema import RELATION, Column, EdgeType, Schema
 
@@ -62,7 +66,25 @@ def label_type(schema: Schema, key: Any) -> tuple[tuple[str, str, str], EdgeType
     return edge_type.key, edge_type
 
 
-def split_edge_type(schema: Schema, given: Any) -> tuple[Any, Any]:
+def links_by_type(schema: Schema, given: Any) -> InputsByType:
+    """From `edge_label_index`."""
+
+    def full_key(key: Any) -> tuple[str, str, str]:
+        return label_type(schema, key)[0]
+
+    if isinstance(given, Mapping):
+        return InputsByType.several("edge_label_index", schema, list(given.items()), full_key)
+    if isinstance(given, tuple | list) and given and all(map(_is_triple_of_names, given)):
+        pairs = [(key, None) for key in given]
+        return InputsByType.several("edge_label_index", schema, pairs, full_key)
+    return InputsByType.one("edge_label_index", *_split_edge_type(schema, given), full_key)
+
+
+def _is_triple_of_names(key: Any) -> bool:
+    return isinstance(key, tuple | list) and len(key) == 3 and all(isinstance(n, str) for n in key)
+
+
+def _split_edge_type(schema: Schema, given: Any) -> tuple[Any, Any]:
     """The labels' type as named, and what is left of `edge_label_index`."""
     if schema.heterogeneous and isinstance(given, tuple | list) and given:
         if all(isinstance(part, str) for part in given):
@@ -76,14 +98,21 @@ def split_edge_type(schema: Schema, given: Any) -> tuple[Any, Any]:
             return given[0], given[1]
     if len(schema.edge_types) > 1:
         raise ValueError(
-            "'edge_label_index' must be an edge type, or (type, links), with a type such as "
-            f"{[t.key for t in schema.edge_types]} (got {given!r:.200})"
+            "'edge_label_index' must be an edge type, (type, links) or a dict of links by type, "
+            f"with types such as {[t.key for t in schema.edge_types]} (got {given!r:.200})"
         )
     return None, given
 
 
 def link_inputs(
-    graph: Graph, named: Any, index: Any, label: Any, time: Any, input_id: Any, time_attr: Any
+    graph: Graph,
+    named: Any,
+    index: Any,
+    label: Any,
+    time: Any,
+    input_id: Any,
+    time_attr: Any,
+    candidates: Any = None,
 ) -> Labels:
     """`index` holds pairs, or chooses among the graph's own edges; None is all of them."""
     schema = graph.schema
@@ -116,14 +145,23 @@ def link_inputs(
             raise conflict("edge_label_time", False)
     differ = own_stamps is not None and stamps is not own_stamps
 
-    if isinstance(label, str):
-        if edge_type is None or not are_stored or label not in graph.payload().names(edge_type):
+    def values_of(given: Any, argument: str) -> Any:
+        """The argument's own, or those of the attribute that it names."""
+        if not isinstance(given, str):
+            return given
+        if edge_type is None or not are_stored or given not in graph.payload().names(edge_type):
             raise ValueError(
-                f"'edge_label' is {label!r}, but a name must be that of an attribute of the "
+                f"'{argument}' is {given!r}, but a name must be that of an attribute of the "
                 "graph's own edges, among which 'edge_label_index' must choose"
             )
-        label = graph.rows(edge_type, label, edge_ids)
-    labels, column = (None, None) if label is None else _checked_labels(label, len(src))
+        return graph.rows(edge_type, given, edge_ids)
+
+    labels = column = negatives = None
+    if label is not None:
+        labels, column = _checked_labels(values_of(label, "edge_label"), len(src))
+    if candidates is not None:
+        candidates = values_of(candidates, "neg_candidates")
+        negatives = checked_negatives(candidates, len(src), ends[1], schema)
     inputs = LinkInputs(
         key=key,
         ends=(ends[0].id, ends[1].id),
@@ -133,6 +171,7 @@ def link_inputs(
         labels=labels,
         label_column=column,
         relations=relations,
+        given_negatives=negatives,
     )
     are_shown = are_stored and (index is None or not graph.is_view) and not differ
     if stamps is not None and ends[0].timed:  # an edge shows only once its source exists

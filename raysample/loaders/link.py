@@ -2,7 +2,7 @@
 
 import copy
 import dataclasses
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, Unpack
 
 import torch
@@ -12,19 +12,21 @@ from torch_geometric.sampler import NegativeSampling
 from torch_geometric.sampler.base import SubgraphType
 
 from raysample.kernels.jit import Array
-from raysample.loaders import link_rules
+from raysample.loaders import negative_rules
 from raysample.loaders.given_sampler import graph_for, sampler_for
-from raysample.loaders.labels import link_inputs, require_times, spare_zero, split_edge_type
+from raysample.loaders.labels import link_inputs, links_by_type, require_times, spare_zero
 from raysample.loaders.loader import Loader
 from raysample.loaders.order import Order
 from raysample.loaders.sampler import NeighborSampler
 from raysample.loaders.types import (
     Attrs,
+    Candidates,
     DeviceLike,
     Fanouts,
     GraphLike,
     Ids,
     InputLinks,
+    OrByType,
     Pad,
     TimeAttr,
     Times,
@@ -44,14 +46,16 @@ class LinkNeighborLoader(Loader, torch_geometric.loader.LinkNeighborLoader):
         data: A `Graph`, a `Data`, a `HeteroData`, or a (`FeatureStore`, `GraphStore`) pair.
         num_neighbors: A fan-out for each hop, or a dict of them by edge type. -1 takes all edges.
         edge_label_index: Pairs, or a mask, its name or a time range among the graph's edges; with
-            types, an edge type or (type, one of those). By default, all edges.
+            types, an edge type, (type, one of those), a list of edge types, or a dict by type. Then
+            the other arguments for each link may be dicts too. By default, all edges.
         edge_label: A label for each link, or the name of an edge attribute.
         edge_label_time: A time for each link, or one for all. By default, a stored edge's own.
         replace: Whether to draw with replacement.
         subgraph_type: `directional`, `bidirectional` or `induced`.
         disjoint: Whether each seed gets a subgraph of its own. Times imply it.
         temporal_strategy: `uniform`, or `last` for the latest edges.
-        neg_sampling: PyG's `NegativeSampling`, or whatever casts to it.
+        neg_sampling: PyG's `NegativeSampling`, or whatever casts to it. A dict may add
+            `historical`: the share that are earlier destinations of the link's source.
         neg_sampling_ratio: So many binary negatives for each link.
         time_attr: The attribute with the times. False ignores a store's.
         weight_attr: An edge attribute, to draw in proportion to it.
@@ -61,12 +65,15 @@ class LinkNeighborLoader(Loader, torch_geometric.loader.LinkNeighborLoader):
         filter_per_worker: Without effect, since there are no worker processes.
         neighbor_sampler: A `raysample.NeighborSampler`, in place of the options that it has.
         directed: False means `subgraph_type="induced"`, as in PyG.
-        sample_direction: Only `forward`.
+        neg_candidates: Your own negative destinations: `[links, k]` ids with -1 for none, a list of
+            ids for each link, or the name of an edge attribute.
+        sample_direction: `forward` draws in-edges, `backward` out-edges, and `both` each kind.
         time_window: Only what is at most this much older than the seed is visible.
         time_strict: Whether to hide what is at the seed's very time.
         exclude_supervision: Whether to hide a batch's labelled links, and their reverses.
         reverse_edge_type: A type to treat as the labels' reverse, whatever its edges.
         input_id: What batches call each input. By default, its position.
+        resample: Whether epochs differ. False gives each the same batches, for evaluation.
         pad: True, or sizes for `nodes` and `edges`, for batches of one shape.
         custom_cls: A subclass of `Data` or `HeteroData` for the batches.
         batch_size: The inputs in a batch, on each rank.
@@ -93,9 +100,9 @@ class LinkNeighborLoader(Loader, torch_geometric.loader.LinkNeighborLoader):
         self,
         data: GraphLike,
         num_neighbors: Fanouts | None,
-        edge_label_index: InputLinks = None,
-        edge_label: Tensor | Array | str | None = None,
-        edge_label_time: Times | None = None,
+        edge_label_index: OrByType[InputLinks] | Sequence[EdgeTypeKey] = None,
+        edge_label: OrByType[Tensor | Array | str] | None = None,
+        edge_label_time: OrByType[Times] | None = None,
         replace: bool = False,
         subgraph_type: SubgraphType | str = "directional",
         disjoint: bool = False,
@@ -111,12 +118,14 @@ class LinkNeighborLoader(Loader, torch_geometric.loader.LinkNeighborLoader):
         neighbor_sampler: NeighborSampler | None = None,
         directed: bool = True,
         *,
+        neg_candidates: OrByType[Candidates] | None = None,
         sample_direction: str = "forward",
         time_window: Window | None = None,
         time_strict: bool = False,
         exclude_supervision: bool = True,
         reverse_edge_type: EdgeTypeKey | None = None,
-        input_id: Ids | None = None,
+        input_id: OrByType[Ids] | None = None,
+        resample: bool = True,
         pad: Pad = False,
         custom_cls: type | None = None,
         batch_size: int | None = 1,
@@ -147,31 +156,48 @@ class LinkNeighborLoader(Loader, torch_geometric.loader.LinkNeighborLoader):
                 f"and {neg_sampling_ratio!r})"
             )
         given = ("binary", neg_sampling_ratio) if neg_sampling_ratio else neg_sampling
-        self.neg_sampling = sampling = link_rules.negative_sampling(given)
+        self.neg_sampling = sampling = negative_rules.negative_sampling(given)
+        if neg_candidates is not None and sampling is not None:
+            raise ValueError(
+                f"Pass only one of 'neg_candidates' and 'neg_sampling' (got {given!r})"
+            )
         self.edge_label_index, graph = edge_label_index, graph_for(data, made)
-        named, index = split_edge_type(graph.schema, edge_label_index)
-        labels = link_inputs(
-            graph, named, index, edge_label, edge_label_time, input_id, made.time_attr
+        links = links_by_type(graph.schema, edge_label_index)
+        values, times = (
+            links.spread(edge_label, "edge_label"),
+            links.spread(edge_label_time, "edge_label_time"),
         )
-        require_times(graph, labels, index, made.time_attr)
-        is_binary = sampling is not None and sampling.is_binary()
-        self._labels = spare_zero(graph, labels, edge_label) if is_binary else labels
-        self._negatives: dict[str, Negatives | None] = {}  # by the sampler's `reverse_edge_type`
+        ids, candidates = (
+            links.spread(input_id, "input_id"),
+            links.spread(neg_candidates, "neg_candidates"),
+        )
+        is_binary, self._labels = sampling is not None and sampling.is_binary(), {}
+        for id_, index in links.inputs.items():
+            labels = link_inputs(
+                graph, links.keys[id_], index, values[id_], times[id_], ids[id_], made.time_attr,
+                candidates[id_],
+            )  # fmt: skip
+            require_times(graph, labels, index, made.time_attr)
+            self._labels[id_] = spare_zero(graph, labels, values[id_]) if is_binary else labels
+        stamps = {id_: labels.inputs.links.times for id_, labels in self._labels.items()}
+        links.check_times(stamps, "edge_label_time")
+        self._negatives: dict[
+            str, dict[str, Negatives]
+        ] = {}  # by the sampler's `reverse_edge_type`
         self._first_sampling = copy.copy(sampling)
-        order = Order(batch_size, shuffle, sampler, batch_sampler, drop_last, generator)
+        self._partitions = graph.partitions_for(made.sample_direction)
+        order = Order(batch_size, shuffle, sampler, batch_sampler, drop_last, generator, resample)
         super().__init__(
-            data, graph, len(labels.inputs), order,
+            data, graph, sum(len(labels.inputs) for labels in self._labels.values()), order,
             seed=made.seed if seed is None else seed, device=device, attrs=attrs,
             transform=transform, num_workers=num_workers, pin_memory=pin_memory, unused=unused,
         )  # fmt: skip
 
     def _recipe(self) -> LinkRecipe:
-        sampling, first = self.neg_sampling, self._first_sampling
-        for name in ("mode", "src_weight", "dst_weight") if sampling else ():
-            if getattr(sampling, name) is not getattr(first, name):
-                raise ValueError("Of 'neg_sampling', only the amount can change: make a new loader")
-        sampler, labels = self.link_sampler, self._labels
+        if negative_rules.differ_beyond_amount(self.neg_sampling, self._first_sampling):
+            raise ValueError("Of 'neg_sampling', only the amount can change: make a new loader")
+        sampler, labels, sampling = self.link_sampler, self._labels, self.neg_sampling
         if (reverse := repr(sampler.reverse_edge_type)) not in self._negatives:
-            self._negatives = {reverse: sampler.negatives(labels, sampling) if sampling else None}
+            self._negatives = {reverse: sampler.negatives(labels, sampling, self._graph)}
         recipe = sampler.link_recipe(labels, sampling, self._negatives[reverse])
-        return dataclasses.replace(recipe, partitions=self._graph.partitions)
+        return dataclasses.replace(recipe, partitions=self._partitions)

@@ -1,37 +1,20 @@
-"""What a link sampler hides, and what counts as a negative."""
+"""What a link sampler hides."""
 
 from dataclasses import replace
 from typing import Any
-
-import numpy as np
-from torch_geometric.sampler import NegativeSampling
 
 from raysample.graph.graph import Graph
 from raysample.graph.reverses import Place
 from raysample.loaders import arguments
 from raysample.loaders.labels import Labels
-from raysample.loaders.rankings import Rankings
-from raysample.sampling.around_links import LinkRecipe
+from raysample.sampling.around_links import LinkRecipe, LinkTask
 from raysample.sampling.bans import Hiding
-from raysample.sampling.negatives import Links, Negatives, Positives
+from raysample.sampling.negatives import Negatives
 from raysample.sampling.options import Options
 from raysample.store.schema import EdgeType, EdgeTypeKey, Schema
 
-_MOST_NEGATIVES = 1 << 20  # for each positive
 
-
-def negative_sampling(given: Any) -> Any:
-    """PyG's `NegativeSampling`, from anything that casts to it, or None."""
-    try:
-        sampling = NegativeSampling.cast(given)
-    except (TypeError, ValueError) as error:
-        raise ValueError(f"'neg_sampling' cannot be {given!r}: {error}") from None
-    if sampling is not None and not sampling.amount <= _MOST_NEGATIVES:
-        raise ValueError(f"'amount' may be at most {_MOST_NEGATIVES} (got {sampling.amount})")
-    return sampling
-
-
-def _direct_reverses(graph: Graph, labels: Labels, reverse: EdgeTypeKey | None) -> list[EdgeType]:
+def direct_reverses(graph: Graph, labels: Labels, reverse: EdgeTypeKey | None) -> list[EdgeType]:
     """The types that the edges show to be reverses of the labels', and the one that was named."""
     labelled, found = labels.edge_type, labels.reverses(graph)
     if reverse is None:
@@ -53,38 +36,6 @@ def _direct_reverses(graph: Graph, labels: Labels, reverse: EdgeTypeKey | None) 
             "the view has hidden none of them. Give it an entry of its own in `graph.view({...})`."
         )
     return [*found, named]
-
-
-def negatives(
-    graph: Graph, labels: Labels, sampling: Any, reverse: EdgeTypeKey | None, rankings: Rankings
-) -> Negatives:
-    (src, dst), links = graph.schema.ends(labels.inputs.key), labels.inputs.links
-    temporal, labelled = links.times is not None, labels.edge_type
-    is_undirected = labelled is not None and graph.reverses().is_undirected(labelled)
-    reverses = _direct_reverses(graph, labels, reverse)
-    linking = [(other, True) for other in reverses]
-    if labelled is not None:  # an exact mirror has nothing to add
-        linking += [(labelled, True)] if is_undirected else []
-        linking = [
-            (labelled, False),
-            *(one for one in linking if one[0].id not in labelled.mirrors),
-        ]
-    positives = None
-    if not labels.are_shown and len((known := links.take(np.flatnonzero(links.dst >= 0))).src):
-        positives = Positives.of(_both_ways(known) if is_undirected else known, dst.count)
-    sources = None
-    if sampling.is_binary():
-        sources = rankings.of(graph, src, temporal, sampling.src_weight, "src_weight")
-    elif sampling.src_weight is not None:
-        raise ValueError("'src_weight' has no use in triplet mode, which keeps each link's source")
-    destinations = rankings.of(graph, dst, temporal, sampling.dst_weight, "dst_weight")
-    return Negatives(tuple(linking), src.id == dst.id, sources, destinations, positives)
-
-
-def _both_ways(links: Links) -> Links:
-    src, dst, times = links
-    twice = None if times is None else np.tile(times, 2)
-    return Links(np.concatenate([src, dst]), np.concatenate([dst, src]), twice)
 
 
 def _with_partners(places: list[Place], schema: Schema, options: Options) -> list[Place]:
@@ -121,35 +72,54 @@ def _hiding(
 def link_recipe(
     graph: Graph,
     options: Options,
-    labels: Labels,
+    by_type: dict[str, Labels],
     sampling: Any,
-    drawn: Negatives | None,
+    drawn: dict[str, Negatives],
     *,
     exclude_supervision: bool,
     reverse: EdgeTypeKey | None,
     described: str,
 ) -> LinkRecipe:
-    temporal, labelled = labels.inputs.links.times is not None, labels.edge_type
-    places = graph.reverses().places(labelled, _direct_reverses(graph, labels, reverse))
-    if temporal and labelled is not None and labelled.own_time:
-        arguments.check_reverses_have_times(options, labelled, places)
-    if labelled and options.subgraph == "bidirectional" and reverse is not None:
-        named = graph.schema.edge_type(reverse)
-        options = replace(
-            options, partners=options.partners | {labelled.id: named.id, named.id: labelled.id}
-        )
-    hiding = _hiding(graph, labels, places, options) if exclude_supervision else ()
-    if temporal and exclude_supervision:  # events at the label's time are not yet known
-        has_time = labelled is not None and labelled.own_time
-        strict = {t.id for t in graph.schema.edge_types if t.own_time or has_time}
-        options = replace(options, strict=options.strict | strict)
-    if hiding and graph.partitions.kernel == "pyg-lib":
+    """The dicts go by the ids under which a block describes the links."""
+    if reverse is not None and len(by_type) > 1:
         raise ValueError(
-            "kernel='pyg-lib' cannot hide labelled pairs: pass exclude_supervision=False"
+            f"'reverse_edge_type' is {reverse!r}, but it is for links of one type, and "
+            "'edge_label_index' has several"
         )
-    if sampling is not None and sampling.is_triplet() and labels.inputs.labels is not None:
+    tasks = {}
+    for id_, labels in by_type.items():
+        temporal, labelled = labels.inputs.links.times is not None, labels.edge_type
+        places = graph.reverses().places(labelled, direct_reverses(graph, labels, reverse))
+        if temporal and labelled is not None and labelled.own_time:
+            arguments.check_reverses_have_times(options, labelled, places)
+        if labelled and options.subgraph == "bidirectional" and reverse is not None:
+            named = graph.schema.edge_type(reverse)
+            options = replace(
+                options, partners=options.partners | {labelled.id: named.id, named.id: labelled.id}
+            )
+        hiding = _hiding(graph, labels, places, options) if exclude_supervision else ()
+        if temporal and exclude_supervision:  # events at the label's time are not yet known
+            has_time = labelled is not None and labelled.own_time
+            strict = {t.id for t in graph.schema.edge_types if t.own_time or has_time}
+            options = replace(options, strict=options.strict | strict)
+        if hiding and graph.partitions.kernel == "pyg-lib":
+            raise ValueError(
+                "kernel='pyg-lib' cannot hide labelled pairs: pass exclude_supervision=False"
+            )
+        amount, triplet = _slots(labels, sampling)
+        tasks[id_] = LinkTask(labels.inputs, drawn.get(id_), amount, triplet, hiding, described)
+    return LinkRecipe(graph.partitions_for(options.direction), options, tasks)
+
+
+def _slots(labels: Labels, sampling: Any) -> tuple[float, bool]:
+    """How many negatives stand beside each link, and whether they come as triplets."""
+    has_labels = labels.inputs.labels is not None
+    if (given := labels.inputs.given_negatives) is not None:
+        if has_labels:
+            raise ValueError("'edge_label' has no use with 'neg_candidates', which give triplets")
+        return given.width, True
+    if sampling is None:
+        return 0, False
+    if sampling.is_triplet() and has_labels:
         raise ValueError("'edge_label' needs to be undefined for 'triplet'-based negative sampling")
-    amount, triplet = (0, False) if sampling is None else (sampling.amount, sampling.is_triplet())
-    return LinkRecipe(
-        graph.partitions, options, labels.inputs, drawn, amount, triplet, hiding, described
-    )
+    return sampling.amount, sampling.is_triplet()

@@ -13,7 +13,7 @@ import torch.distributed as dist
 from torch.utils.data import DataLoader, get_worker_info
 from torch_geometric.sampler import HeteroSamplerOutput, SamplerOutput
 
-from raysample.batch.assemble import DataAssembler, SeedLayout
+from raysample.batch.assemble import DataAssembler, seed_layouts
 from raysample.batch.device import Device, keep_on_device
 from raysample.batch.padding import Padding
 from raysample.batch.payload import Payload
@@ -36,7 +36,7 @@ from raysample.pipeline.ray_data import Decoder, RayDataRunner
 from raysample.pipeline.schedule import Schedule
 from raysample.pipeline.threads import Assembler, ThreadRunner
 from raysample.sampling.block import Group
-from raysample.sampling.recipes import GraphRecipe, WithAttributes
+from raysample.sampling.recipes import GraphRecipe, WithAttributes, direction_of
 from raysample.store.checks import checked_count
 
 if TYPE_CHECKING:
@@ -48,10 +48,10 @@ _UNUSED = {"filter_per_worker", *WorkerOptions.__annotations__}
 _FIXED = frozenset({
     "aug_types", "directed", "disjoint", "edge_label", "edge_label_index", "edge_label_time",
     "exclude_supervision", "fanouts", "generator", "input_id", "input_nodes", "input_time",
-    "link_sampler", "n_layers", "neg_sampling", "neg_sampling_ratio", "neighbor_sampler",
-    "node_sampler", "num_neighbors", "pin_memory", "recipe", "replace", "resample",
-    "reverse_edge_type", "sample_direction", "shuffle", "subgraph_type", "temporal_strategy",
-    "time_attr", "time_strict", "time_window", "weight_attr",
+    "link_sampler", "n_layers", "neg_candidates", "neg_sampling", "neg_sampling_ratio",
+    "neighbor_sampler", "node_sampler", "num_neighbors", "pin_memory", "recipe", "replace",
+    "resample", "reverse_edge_type", "sample_direction", "shuffle", "subgraph_type",
+    "temporal_strategy", "time_attr", "time_strict", "time_window", "weight_attr",
 })  # fmt: skip
 
 
@@ -94,6 +94,8 @@ class Loader(DataLoader[Any]):
                     "batches are made at once. Pass 'transform' or 'transform_sampler_output'."
                 )
         arguments = order.for_torch(size)
+        if not order.resample and graph.partitions.kernel == "pyg-lib":
+            raise ValueError("kernel='pyg-lib' follows torch's generator, so not resample=False")
         DataLoader.__init__(self, range(size), **arguments)  # type: ignore[arg-type]
         del self.collate_fn  # the method stands, and needs no cycle that would delay clean-up
         self.data, self.transform, self.attrs = data, transform, attrs
@@ -101,7 +103,9 @@ class Loader(DataLoader[Any]):
         self._graph, self._device = copy.copy(graph), Device.of(device, pin_memory)
         listing = arguments.get("batch_sampler", arguments.get("sampler"))
         self._user_order = None if listing is None else UserOrder(listing)
-        self._schedule = Schedule(size, self.batch_size, bool(order.shuffle), self.drop_last, 0)
+        self._schedule = Schedule(
+            size, self.batch_size, bool(order.shuffle), self.drop_last, 0, resample=order.resample
+        )
         self._fixed_seed = fixed = checked_seed(seed)
         generators = [self.generator, *(self._user_order.generators if self._user_order else ())]
         generator = next(filter(None, generators), None)
@@ -160,7 +164,12 @@ class Loader(DataLoader[Any]):
         if self.custom_cls is not None:
             payload = replace(payload, template=self.custom_cls().update(payload.template))
         padding = None if self.pad is None else Padding.of(self.pad, recipe, self.batch_size)
-        assembler = DataAssembler(payload, SeedLayout.of(recipe), self._device, padding)
+        if payload.adjacency and direction_of(recipe) != "forward":
+            raise ValueError(
+                f"'sample_direction' is {direction_of(recipe)!r}, but an 'adj_t' cannot hold "
+                "out-edges in the order of their hops. Give the graph an 'edge_index' in its place."
+            )
+        assembler = DataAssembler(payload, seed_layouts(recipe), self._device, padding)
         hook = self.transform_sampler_output
         return HookedAssembler(assembler, hook) if hook else assembler
 
@@ -212,7 +221,7 @@ class Loader(DataLoader[Any]):
         return Epoch(self._bookmark, self._schedule_of, self._run)
 
     def __call__(self, index: Ids) -> Any:
-        """Make one batch. Each call draws anew, and none moves the loader.
+        """Make one batch. Each call draws anew, unless `resample=False`. None moves the loader.
 
         Args:
             index: Positions among the loader's inputs.
@@ -231,7 +240,9 @@ class Loader(DataLoader[Any]):
         inputs = Ragged.of_row(positions(index, self._schedule.size, "index"))
         self._calls, epoch = self._calls + 1, self._bookmark.delivered.epoch
         key = random.make_key(self.seed, self._calls, self._schedule.rank, "call")
-        if worker := get_worker_info():  # of a `ZipLoader`, whose copies of this loader start alike
+        if not self._schedule.resample:
+            key = random.make_key(self.seed, digest(inputs.values), "call")
+        elif worker := get_worker_info():  # of a `ZipLoader`, whose copies of a loader start alike
             key = random.make_key(key, worker.seed)
         recipe = self._recipe()
         block = recipe.sample(Group(inputs, np.array([key]), np.array([epoch])))
@@ -383,6 +394,8 @@ class Loader(DataLoader[Any]):
         found = {"graph": self._graph.fingerprint, "sampler": digest(type(sampler).__name__)}
         for name in ("batch_size", "shuffle", "drop_last"):
             found[name] = digest(getattr(self._schedule, name))
+        if not self._schedule.resample:  # states from before the option have no such entry
+            found["resample"] = digest(False)
         found |= self.near_identity(bool(start.deals))
         if (
             start.position

@@ -19,6 +19,7 @@ from raysample.loaders.types import (
     GraphLike,
     Ids,
     InputNodes,
+    OrByType,
     Pad,
     TimeAttr,
     Times,
@@ -35,7 +36,8 @@ class NeighborLoader(Loader, torch_geometric.loader.NeighborLoader):
     Args:
         data: A `Graph`, a `Data`, a `HeteroData`, or a (`FeatureStore`, `GraphStore`) pair.
         num_neighbors: A fan-out for each hop, or a dict of them by edge type. -1 takes all edges.
-        input_nodes: Ids, a mask or its name; with types, a type or (type, one of those).
+        input_nodes: Ids, a mask or its name; with types, a type, (type, one of those), or a dict
+            of those by type. Then `input_time` and `input_id` may be dicts too.
         input_time: A time for each seed, or one for all. By default, the seed node's own.
         replace: Whether to draw with replacement.
         subgraph_type: `directional`, `bidirectional` or `induced`.
@@ -49,10 +51,11 @@ class NeighborLoader(Loader, torch_geometric.loader.NeighborLoader):
         filter_per_worker: Without effect, since there are no worker processes.
         neighbor_sampler: A `raysample.NeighborSampler`, in place of the options that it has.
         directed: False means `subgraph_type="induced"`, as in PyG.
-        sample_direction: Only `forward`.
+        sample_direction: `forward` draws in-edges, `backward` out-edges, and `both` each kind.
         time_window: Only what is at most this much older than the seed is visible.
         time_strict: Whether to hide what is at the seed's very time.
         input_id: What batches call each input. By default, its position.
+        resample: Whether epochs differ. False gives each the same batches, for evaluation.
         pad: True, or sizes for `nodes` and `edges`, for batches of one shape.
         custom_cls: A subclass of `Data` or `HeteroData` for the batches.
         batch_size: The inputs in a batch, on each rank.
@@ -79,8 +82,8 @@ class NeighborLoader(Loader, torch_geometric.loader.NeighborLoader):
         self,
         data: GraphLike,
         num_neighbors: Fanouts | None,
-        input_nodes: InputNodes = None,
-        input_time: Times | None = None,
+        input_nodes: OrByType[InputNodes] = None,
+        input_time: OrByType[Times] | None = None,
         replace: bool = False,
         subgraph_type: SubgraphType | str = "directional",
         disjoint: bool = False,
@@ -97,7 +100,8 @@ class NeighborLoader(Loader, torch_geometric.loader.NeighborLoader):
         sample_direction: str = "forward",
         time_window: Window | None = None,
         time_strict: bool = False,
-        input_id: Ids | None = None,
+        input_id: OrByType[Ids] | None = None,
+        resample: bool = True,
         pad: Pad = False,
         custom_cls: type | None = None,
         batch_size: int | None = 1,
@@ -123,15 +127,19 @@ class NeighborLoader(Loader, torch_geometric.loader.NeighborLoader):
         self.transform_sampler_output = transform_sampler_output
         self.input_nodes, self.input_time = input_nodes, input_time
         graph = graph_for(data, made)
-        seeds = inputs.split_type(graph.schema, input_nodes)
-        self._inputs = inputs.node_inputs(graph, *seeds, input_time, input_id, made.time_attr)
-        order = Order(batch_size, shuffle, sampler, batch_sampler, drop_last, generator)
+        self._inputs = inputs.nodes_by_type(
+            graph, input_nodes, input_time, input_id, made.time_attr
+        )
+        self._partitions = graph.partitions_for(made.sample_direction)
+        order = Order(batch_size, shuffle, sampler, batch_sampler, drop_last, generator, resample)
         super().__init__(
-            data, graph, len(self._inputs), order,
+            data, graph, sum(map(len, self._inputs.values())), order,
             seed=made.seed if seed is None else seed, device=device, attrs=attrs,
             transform=transform, num_workers=num_workers, pin_memory=pin_memory, unused=unused,
         )  # fmt: skip
 
     def _recipe(self) -> NodeRecipe:
-        options = self.node_sampler.options(self._inputs.times is not None)
-        return NodeRecipe(self._graph.partitions, options, self._inputs)
+        options = self.node_sampler.options(
+            any(one.times is not None for one in self._inputs.values())
+        )
+        return NodeRecipe(self._partitions, options, self._inputs)

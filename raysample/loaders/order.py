@@ -23,10 +23,13 @@ class Order(NamedTuple):
     batch_sampler: Iterable[Any] | None
     drop_last: bool
     generator: torch.Generator | None
+    resample: bool = True  # ours: whether epochs differ
 
     def for_torch(self, size: int) -> dict[str, Any]:
         """The arguments for a `DataLoader` over so many inputs."""
         given = {name: value for name, value in self._asdict().items() if value is not None}
+        if not isinstance(given.pop("resample", None), bool | np.bool_):
+            raise TypeError(f"'resample' must be True or False (got {self.resample!r})")
         if self.batch_size is not None:
             given["batch_size"] = checked_count(self.batch_size, "batch_size", 1)
         elif "sampler" in given:  # whose items are then whole batches
@@ -92,10 +95,14 @@ class UserOrder:
     def _listed(self, schedule: Schedule, epoch: int) -> Ragged:
         """The global generators and the sampler's own are seeded, and then restored, so that the
         order is the same after a restart and on every rank."""
-        key = random.make_key(schedule.seed, epoch, "sampler") % 2**32
+        key = schedule.key(epoch, "sampler") % 2**32
         states = python_random.getstate(), np.random.get_state()
         generators = {generator: generator.get_state() for generator in self.generators}
+        dealer = None if schedule.resample else self.distributed
+        dealers_epoch = getattr(dealer, "epoch", 0)
         try:
+            if dealer is not None:
+                dealer.set_epoch(0)
             for generator in generators:
                 generator.manual_seed(key)
             with torch.random.fork_rng(devices=[]):
@@ -104,6 +111,8 @@ class UserOrder:
                 np.random.seed(key)
                 listed = list(self.sampler)
         finally:
+            if dealer is not None:
+                dealer.set_epoch(dealers_epoch)
             python_random.setstate(states[0])
             np.random.set_state(states[1])
             for generator, state in generators.items():

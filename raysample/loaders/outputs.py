@@ -11,6 +11,7 @@ from torch_geometric.sampler import HeteroSamplerOutput, SamplerOutput
 
 from raysample.batch.assemble import DataAssembler, SeedLayout, as_field
 from raysample.batch.tensors import as_bits, as_numbers
+from raysample.kernels.jit import Array
 from raysample.kernels.ragged import Ragged, slice_rows
 from raysample.pipeline.threads import Prepared, Unfinished
 from raysample.sampling.block import SEEDS, Block
@@ -38,29 +39,34 @@ class HookedAssembler:
         return Prepared(assemble)
 
     def _finish(self, sample: Block) -> Any:
-        schema = self.inner.payload.schema
-        output = self.hook(as_output(sample, schema, metadata_of(sample, self.inner.layout)))
-        (finish,) = self.inner.prepare(
-            as_block(output, schema, metadata_names(sample)), 0
-        ).assemble(0, 1)
+        schema, layouts = self.inner.payload.schema, self.inner.layouts
+        output = self.hook(as_output(sample, schema, metadata_of(sample, layouts)))
+        block = as_block(output, schema, sample, layouts)
+        (finish,) = self.inner.prepare(block, 0).assemble(0, 1)
         return finish()
 
 
-def metadata_names(block: Block) -> tuple[str, ...]:
+def _metadata_names(block: Block, id_: str) -> tuple[str, ...]:
     """The fields of PyG's `metadata`, in its order. `neg_mask` follows them."""
     names: tuple[str, ...] = ("input_id", "seed_time")
-    if (SEEDS, "src_index") in block:
+    if (id_, "src_index") in block:
         names = "input_id", "src_index", "dst_pos_index", "dst_neg_index", "seed_time"
-    elif (SEEDS, "edge_label_index") in block:
+    elif (id_, "edge_label_index") in block:
         names = "input_id", "edge_label_index", "edge_label", "edge_label_time"
-    return names + ("neg_mask",) * ((SEEDS, "neg_mask") in block)
+    return names + ("neg_mask",) * ((id_, "neg_mask") in block)
 
 
-def metadata_of(block: Block, layout: SeedLayout) -> tuple[Any, ...]:
-    found = ((name, block.get((SEEDS, name))) for name in metadata_names(block))
-    return tuple(
-        own and as_field(name, own.values, layout.columns.get(name)) for name, own in found
-    )
+def metadata_of(block: Block, layouts: dict[str, SeedLayout]) -> Any:
+    """PyG's tuple or, for inputs that were given by type, a dict with one for each."""
+
+    def of_type(id_: str) -> tuple[Any, ...]:
+        found = ((name, block.get((id_, name))) for name in _metadata_names(block, id_))
+        columns = layouts[id_].columns
+        return tuple(own and as_field(name, own.values, columns.get(name)) for name, own in found)
+
+    if SEEDS in layouts:
+        return of_type(SEEDS)
+    return {layout.home: of_type(id_) for id_, layout in layouts.items()}
 
 
 def _node_parts(block: Block, id_: str) -> tuple[Any, ...]:
@@ -76,7 +82,7 @@ def _edge_parts(block: Block, id_: str) -> tuple[Any, ...]:
     return row, col, ids and torch.from_numpy(ids.values), counts and counts.values.tolist()
 
 
-def as_output(block: Block, schema: Schema, metadata: tuple[Any, ...]) -> Any:
+def as_output(block: Block, schema: Schema, metadata: Any) -> Any:
     """Its tensors share the block's memory."""
     if not schema.heterogeneous:
         node, batch, node_counts = _node_parts(block, schema.node_types[0].id)
@@ -96,11 +102,15 @@ def _by_type(parts: Any, count: int, block: Block, tables: Any) -> list[dict[Any
     return [{key: own[i] for key, own in found.items()} for i in range(count)]
 
 
-def as_block(output: Any, schema: Schema, names: tuple[str, ...]) -> Block:
-    """What a user's transform returned. `names` are those of the metadata."""
+def as_block(output: Any, schema: Schema, sample: Block, layouts: dict[str, SeedLayout]) -> Block:
+    """What a user's transform returned for `sample`."""
     if not isinstance(output, HeteroSamplerOutput if schema.heterogeneous else SamplerOutput):
         raise TypeError(f"'transform_sampler_output' returned an invalid type: '{type(output)}'")
-    found = {(SEEDS, n): as_bits(v) for n, v in zip(names, output.metadata) if v is not None}
+    found: dict[tuple[str, str], Array] = {}
+    for id_, layout in layouts.items():
+        metadata = output.metadata if id_ == SEEDS else output.metadata[layout.home]
+        named = zip(_metadata_names(sample, id_), metadata)
+        found |= {(id_, name): as_bits(value) for name, value in named if value is not None}
     for table in schema.tables:
 
         def part(name: str, key: Any = table.key) -> Any:

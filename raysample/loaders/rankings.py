@@ -18,6 +18,11 @@ Value = TypeVar("Value")
 _KEPT = 16
 
 
+def historical_share(sampling: Any) -> float:
+    """Of a `NegativeSampling`. PyG's own class has none."""
+    return getattr(sampling, "historical", 0)
+
+
 class Rankings:
     def __init__(self) -> None:
         self._kept: dict[Any, Any] = {}
@@ -42,10 +47,10 @@ class Rankings:
         """A digest of a `NegativeSampling`, or of None."""
         if sampling is None:
             return digest(0, False)
-        options, weights = (
-            (sampling.amount, sampling.is_triplet()),
-            (sampling.src_weight, sampling.dst_weight),
-        )
+        options = [sampling.amount, sampling.is_triplet()]
+        if share := historical_share(sampling):
+            options.append(share)
+        weights = sampling.src_weight, sampling.dst_weight
         return self._remembered(
             (repr(options), *map(self._digest, weights)),
             lambda: digest(*options, *(w if w is None else as_numbers(w) for w in weights)),

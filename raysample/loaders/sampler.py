@@ -17,13 +17,14 @@ from torch_geometric.sampler import (
 )
 from torch_geometric.sampler.base import SubgraphType
 
-from raysample.batch.assemble import SeedLayout
+from raysample.batch.assemble import seed_layouts
 from raysample.batch.tensors import as_numbers
+from raysample.graph.graph import Graph
 from raysample.graph.memory import as_graph
 from raysample.kernels import random
 from raysample.kernels.jit import Array
 from raysample.kernels.ragged import Ragged
-from raysample.loaders import arguments, inputs, link_rules
+from raysample.loaders import arguments, inputs, link_rules, negative_rules
 from raysample.loaders.labels import Labels, link_inputs, require_times
 from raysample.loaders.outputs import as_output, metadata_of
 from raysample.loaders.rankings import Rankings
@@ -31,7 +32,7 @@ from raysample.loaders.types import Fanouts, GraphLike, Ids, TimeAttr, Times, Wi
 from raysample.sampling import hops
 from raysample.sampling.around_links import LinkRecipe
 from raysample.sampling.around_nodes import as_seeds
-from raysample.sampling.block import Group
+from raysample.sampling.block import SEEDS, Group
 from raysample.sampling.negatives import Negatives
 from raysample.sampling.options import Options
 from raysample.store.checks import checked_count, one_of
@@ -39,6 +40,7 @@ from raysample.store.schema import EdgeTypeKey
 from raysample.store.times import checked_window
 
 _SUBGRAPHS = ("directional", "bidirectional", "induced")
+_DIRECTIONS = ("forward", "backward", "both")
 _STRATEGIES = ("uniform", "last")
 
 
@@ -54,7 +56,7 @@ def draw_key(generator: torch.Generator | None = None) -> Array:
 class NeighborSampler(BaseSampler):
     """PyG's `NeighborSampler`: single batches without attributes, also for PyG's own loaders.
 
-    Its options may be set between calls, but for `time_attr` and `weight_attr`.
+    Its options may be set between calls, but for `time_attr`, `weight_attr` and `sample_direction`.
 
     Args:
         data: A `Graph`, a `Data`, a `HeteroData`, or a (`FeatureStore`, `GraphStore`) pair.
@@ -68,7 +70,7 @@ class NeighborSampler(BaseSampler):
         is_sorted: Without effect, since sorting the edges is quick.
         share_memory: Without effect, since there are no worker processes.
         directed: False means `subgraph_type="induced"`, as in PyG.
-        sample_direction: Only `forward`.
+        sample_direction: `forward` draws in-edges, `backward` out-edges, and `both` each kind.
         time_window: Only what is at most this much older than the seed is visible.
         time_strict: Whether to hide what is at the seed's very time.
         exclude_supervision: Whether to hide a batch's labelled links, and their reverses.
@@ -104,11 +106,7 @@ class NeighborSampler(BaseSampler):
         reverse_edge_type: EdgeTypeKey | None = None,
         seed: int | None = None,
     ) -> None:
-        if one_of("sample_direction", sample_direction, ("forward", "backward")) != "forward":
-            raise ValueError(
-                "'sample_direction' cannot be 'backward': edges are stored by destination. Flip "
-                "'edge_index', or add a reverse edge type."
-            )
+        self.sample_direction = one_of("sample_direction", sample_direction, _DIRECTIONS)
         if not directed and one_of("subgraph_type", subgraph_type, _SUBGRAPHS) == "bidirectional":
             raise ValueError("directed=False means 'induced', but 'subgraph_type' says otherwise")
         self.graph = as_graph(data, time_attr, weight_attr)
@@ -125,6 +123,7 @@ class NeighborSampler(BaseSampler):
         self._rankings = Rankings()
         self._last: tuple[Any, Options] | None = None
         self._checked(self.is_temporal and not self.graph.augmentation.has("add_edge"))
+        self.graph.partitions_for(self.sample_direction)  # so that a store without them fails now
 
     def __setattr__(self, name: str, value: Any) -> None:
         is_fixed = name in ("time_attr", "weight_attr", "directed", "sample_direction", "data")
@@ -211,6 +210,7 @@ class NeighborSampler(BaseSampler):
             window=checked_window(window, schema.times.kind)
             if schema.times and window is not None
             else None,
+            direction=self.sample_direction,
         )
 
     def _partners(self) -> dict[str, str]:
@@ -232,16 +232,26 @@ class NeighborSampler(BaseSampler):
         worker = torch.utils.data.get_worker_info()
         return np.array([random.make_key(self.seed, self._calls, worker.seed if worker else 0)])
 
-    def negatives(self, labels: Labels, sampling: NegativeSampling) -> Negatives:
-        """What counts as a negative beside these labels."""
-        reverse, rankings = self.reverse_edge_type, self._rankings
-        return link_rules.negatives(self.graph, labels, sampling, reverse, rankings)
+    def negatives(
+        self, labels: dict[str, Labels], sampling: NegativeSampling | None, graph: Graph
+    ) -> dict[str, Negatives]:
+        """What counts as a negative beside each type's labels. They will be drawn from `graph`,
+        which has the edges of the sampler's own, but maybe in other partitions."""
+        if sampling is None:
+            return {}
+        rules = negative_rules.Rules(
+            self.graph, list(labels.values()), sampling, self.reverse_edge_type, self._rankings
+        )
+        return {id_: rules.beside(one, graph) for id_, one in labels.items()}
 
     def link_recipe(
-        self, labels: Labels, sampling: NegativeSampling | None, negatives: Negatives | None
+        self,
+        labels: dict[str, Labels],
+        sampling: NegativeSampling | None,
+        negatives: dict[str, Negatives],
     ) -> LinkRecipe:
         """For the options as they stand."""
-        options = self.options(labels.inputs.links.times is not None)
+        options = self.options(any(one.inputs.links.times is not None for one in labels.values()))
         return link_rules.link_recipe(
             self.graph, options, labels, sampling, negatives,
             exclude_supervision=self.exclude_supervision, reverse=self.reverse_edge_type,
@@ -273,7 +283,7 @@ class NeighborSampler(BaseSampler):
             self._next_key(), node_type.id, Ragged.of_row(nodes), stamps, options.disjoint
         )
         input_id = torch.arange(len(given)) if index.input_id is None else index.input_id
-        block = hops.sample(graph.partitions, options, seeds)
+        block = hops.sample(graph.partitions_for(options.direction), options, seeds)
         return as_output(block, schema, (input_id, index.time))
 
     def sample_from_edges(
@@ -283,7 +293,8 @@ class NeighborSampler(BaseSampler):
 
         Args:
             index: The links, with their type, labels and times if they have any.
-            neg_sampling: PyG's `NegativeSampling`, or whatever casts to it.
+            neg_sampling: PyG's `NegativeSampling`, or whatever casts to it. A dict may add
+                `historical`, as for `LinkNeighborLoader`.
 
         Returns:
             The subgraph. Its `metadata` is PyG's, followed by `neg_mask` if there are negatives.
@@ -301,11 +312,12 @@ class NeighborSampler(BaseSampler):
             self.time_attr,
         )  # fmt: skip
         require_times(self.graph, labels, pairs, self.time_attr)
-        sampling = link_rules.negative_sampling(neg_sampling)
-        recipe = self.link_recipe(labels, sampling, sampling and self.negatives(labels, sampling))
+        sampling = negative_rules.negative_sampling(neg_sampling)
+        negatives = self.negatives({SEEDS: labels}, sampling, self.graph)
+        recipe = self.link_recipe({SEEDS: labels}, sampling, negatives)
         positions = Ragged.of_row(np.arange(len(labels.inputs)))
         block = recipe.sample(Group(positions, self._next_key(), np.zeros(1, np.int64)))
-        return as_output(block, self.graph.schema, metadata_of(block, SeedLayout.of(recipe)))
+        return as_output(block, self.graph.schema, metadata_of(block, seed_layouts(recipe)))
 
     def sample_negatives(
         self,
@@ -316,6 +328,7 @@ class NeighborSampler(BaseSampler):
         dst: Ids | None = None,
         edge_type: EdgeTypeKey | None = None,
         dst_weight: Tensor | None = None,
+        historical: float = 0,
     ) -> Tensor:
         """Draw destinations that some sources are not linked to. Each call draws anew.
 
@@ -326,6 +339,7 @@ class NeighborSampler(BaseSampler):
             dst: The positives that the negatives stand in for.
             edge_type: Needed if the graph has several.
             dst_weight: A weight for each node, to draw in proportion to it.
+            historical: The share that are earlier destinations of the source, if it has any.
 
         Returns:
             int64 [sources, amount]. Where no negative exists it holds the positive, or else -1.
@@ -336,13 +350,21 @@ class NeighborSampler(BaseSampler):
             torch.Size([2, 3])
         """
         amount, sources = checked_count(amount, "amount", 1), as_numbers(src)
-        sampling = link_rules.negative_sampling(("triplet", amount, None, dst_weight))
+        sampling = negative_rules.negative_sampling(
+            {
+                "mode": "triplet",
+                "amount": amount,
+                "dst_weight": dst_weight,
+                "historical": historical,
+            }
+        )
         pairs = [sources, np.zeros_like(sources) if dst is None else dst]
         labels = link_inputs(self.graph, edge_type, pairs, None, time, None, self.time_attr)
         if dst is None:
             labels.inputs.links.dst[:] = -1
         slots = np.arange(len(sources) * amount)
         keys = random.fold_each(self._next_key().repeat(len(slots)), slots)
-        rules = self.negatives(labels, sampling)
-        _, found, _ = rules.draw(self.graph.partitions, labels.inputs.links, slots // amount, keys)
+        rules = self.negatives({SEEDS: labels}, sampling, self.graph)[SEEDS]
+        owners, turns = np.divmod(slots, amount)
+        _, found, _ = rules.draw(self.graph.partitions, labels.inputs.links, owners, turns, keys)
         return torch.from_numpy(found.astype(np.int64).reshape(len(sources), amount))

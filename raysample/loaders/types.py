@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from datetime import datetime, timedelta
-from typing import Any, Literal, TypeAlias, TypedDict
+from typing import Any, Literal, TypeAlias, TypedDict, TypeVar
 
 import numpy as np
 import torch
@@ -14,6 +14,8 @@ from raysample.graph.graph import Graph, Ids
 from raysample.kernels.jit import Array
 from raysample.store.schema import EdgeTypeKey
 
+Value = TypeVar("Value")
+OrByType: TypeAlias = Value | Mapping[EdgeTypeKey, Value]  # a node type's name is such a key too
 GraphLike: TypeAlias = Graph | Data | HeteroData | tuple[FeatureStore, GraphStore]
 Fanouts: TypeAlias = Sequence[int] | Mapping[EdgeTypeKey, Sequence[int]] | NumNeighbors
 Time: TypeAlias = float | datetime | np.datetime64 | str
@@ -26,6 +28,7 @@ Links: TypeAlias = (
     Tensor | Array | Sequence[Ids] | str | tuple[Time | None, Time | None] | slice | None
 )
 InputLinks: TypeAlias = Links | EdgeTypeKey | tuple[EdgeTypeKey, Links]
+Candidates: TypeAlias = Tensor | Array | Sequence[Ids] | str  # a row of ids for each link
 Attrs: TypeAlias = Collection[str] | Mapping[str | EdgeTypeKey, Collection[str]] | None
 Pad: TypeAlias = (
     bool | Mapping[str, Sequence[int] | Mapping[str | EdgeTypeKey, Sequence[int]]] | None

@@ -37,13 +37,18 @@ class Layout:
     locality: bool | None
     compress: dict[Any, str]
     progress: Progress
+    out_edges: bool | None  # None: as the store has it, and for a new one False
 
     @classmethod
-    def of(cls, num_partitions: Any, locality: Any, compress: Any, progress: Any) -> "Layout":
+    def of(
+        cls, num_partitions: Any, locality: Any, compress: Any, progress: Any, out_edges: Any = None
+    ) -> "Layout":
         choose_partitions(num_partitions, 0)
-        if not isinstance(locality, bool | None):
-            raise TypeError(f"'locality' must be True, False or None (got {locality!r})")
-        return cls(num_partitions, locality, compression.checked(compress), Progress.of(progress))
+        for name, value in {"locality": locality, "out_edges": out_edges}.items():
+            if not isinstance(value, bool | None):
+                raise TypeError(f"'{name}' must be True, False or None (got {value!r})")
+        compress, progress = compression.checked(compress), Progress.of(progress)
+        return cls(num_partitions, locality, compress, progress, out_edges)
 
     def is_ordered(self, schema: Schema) -> bool:
         if self.locality is not None:
@@ -64,7 +69,7 @@ class Layout:
     def publish(self, draft: Draft, schema: Schema, write: Callable[[Draft], Manifest]) -> Manifest:
         """Publish the plain store that `write` writes, in this layout. `schema` is its outline."""
         if compression.planned(schema, self.compress) == schema and not self.is_ordered(schema):
-            return draft.publish(with_indexes(draft, write(draft)))
+            return draft.publish(self._indexed(draft, write(draft)))
         plain = Draft(draft.store, f"{draft.folder}/plain", is_scratch=True)
         draft.store.files.create_dir(folder := (draft.store / plain.folder).path)
         manifest = write(plain)
@@ -91,7 +96,12 @@ class Layout:
                 (draft.write(f"part-{part}", move.arrays(part)),)
                 for part in self.progress.track(range(parts), "Writing partitions")
             )
-        return with_indexes(draft, Manifest(schema, files, cut=move.cut, inputs=old.inputs))
+        return self._indexed(draft, Manifest(schema, files, cut=move.cut, inputs=old.inputs))
+
+    def _indexed(self, draft: Draft, manifest: Manifest) -> Manifest:
+        if self.out_edges is not None:
+            manifest = replace(manifest, schema=replace(manifest.schema, out_edges=self.out_edges))
+        return with_indexes(draft, manifest)
 
     def _move(self, source: Source, schema: Schema, parts: int, scratch: Path) -> Move:
         if not self.is_ordered(schema):

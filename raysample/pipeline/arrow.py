@@ -14,14 +14,17 @@ from raysample.kernels.ragged import Ragged, num_rows, slice_rows
 from raysample.pipeline.schedule import EPOCH, INDEX, Schedule
 from raysample.pipeline.threads import sample_what_fits
 from raysample.sampling.attributes import Attributes, id_field
-from raysample.sampling.block import Block, Field, GroupRecipe
+from raysample.sampling.block import SEEDS, Block, Field, GroupRecipe
 from raysample.store.schema import Schema
 
 _SAMPLING_BYTES = 192 << 20  # for one hop of a ticket
 
 
 def column_name(schema: Schema | None, key: Field) -> str:
-    """`n_id`, or in a heterogeneous graph `paper/n_id` and `author__writes__paper/e_id`."""
+    """`n_id`, or in a heterogeneous graph `paper/n_id` and `author__writes__paper/e_id`.
+    Inputs that were given by type have `seeds/paper/input_id`."""
+    if key[0].startswith(f"{SEEDS}/"):
+        return "/".join(key)
     table_id, *view = key[0].split("@")
     names = [f"view{number}" for number in view]
     for table in schema.tables if schema and schema.heterogeneous else ():

@@ -35,6 +35,11 @@ class Schedule:
     near: NearInputs | None = None  # which any deal needs
     stretch: int | None = None  # this rank's, if each has one
     resumed: dict[int, tuple[Deal, ...]] = field(default_factory=dict)  # the deals, by epoch
+    resample: bool = True  # if not, every epoch repeats the first
+
+    def key(self, epoch: int, purpose: str) -> int:
+        """A random key for an epoch."""
+        return random.make_key(self.seed, epoch if self.resample else 0, purpose)
 
     def deals(self, epoch: int) -> tuple[Deal, ...]:
         """None means one shuffle for all."""
@@ -67,7 +72,7 @@ class Schedule:
         indices = done + np.arange(len(end))
         steps = np.stack([np.full(len(end), epoch), indices, start, stop, end, draw], 1)
         if self.ranks > 1 and looks and len(steps):
-            return _with_fresh_first(steps, position, looks)
+            return _with_fresh_first(steps, position, looks) if self.resample else steps
         return steps[looks:]
 
     def _listed_bounds(self, ptr: Array, position: int) -> tuple[int, Array, Array, Array]:
@@ -96,7 +101,7 @@ class Schedule:
         return turns[:-1], turns[1:], first + turns[:-1] * self.ranks
 
     def _shuffled(self, epoch: int, places: Array) -> Array:
-        key = random.make_key(self.seed, epoch, "order")
+        key = self.key(epoch, "order")
         if not (deals := self.deals(epoch)):
             return random.shuffle(key, places, self.size)
         assert self.near is not None
@@ -115,7 +120,7 @@ class Schedule:
                 places = self.orders[epoch].values[places]
             elif self.shuffle:
                 places = self._shuffled(epoch, places)
-            epoch_keys = np.full(len(run), random.make_key(self.seed, epoch, "batches"))
+            epoch_keys = np.full(len(run), self.key(epoch, "batches"))
             keys.append(random.fold_each(epoch_keys, run[:, DRAW].copy()))
             inputs.append(places)
         ptr = offsets(steps[:, STOP] - steps[:, START])

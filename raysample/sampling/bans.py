@@ -13,7 +13,7 @@ from raysample.sampling.draws import Banned
 from raysample.sampling.pairs import edges_between
 from raysample.sampling.partitions import Partitions, read_rows
 from raysample.sampling.relations import Inverses, merged
-from raysample.store.schema import EdgeType
+from raysample.store.schema import Direction, EdgeType
 
 
 class Hiding(NamedTuple):
@@ -23,6 +23,15 @@ class Hiding(NamedTuple):
     flipped: bool  # it holds them turned round
     by_relation: bool  # only the edges that have the link's relation
     inverses: Inverses  # or one of its inverses
+
+
+class Labelled(NamedTuple):
+    """Each batch's links of one type, and where they are to be hidden."""
+
+    hidings: Sequence[Hiding]
+    src: Ragged
+    dst: Ragged
+    relations: Array | None  # beside their ends
 
 
 @dataclass(frozen=True)
@@ -35,39 +44,48 @@ class Bans:
 
     @classmethod
     def of(
-        cls,
-        partitions: Partitions,
-        hidings: Sequence[Hiding],
-        src: Ragged,
-        dst: Ragged,
-        relations: Array | None,
+        cls, partitions: Partitions, labelled: Sequence[Labelled], direction: Direction
     ) -> "Bans":
-        """From each batch's links. `relations` runs beside their ends."""
-        schema, batches, batch_of = partitions.schema, len(src.ptr) - 1, src.row_of_each()
-        by_edge = {hiding.edge_type.id for hiding in hidings if hiding.by_relation}
-        ids, entries = [edge_type.id for edge_type in schema.edge_types], []
-        for edge_type, flipped, by_relation, inverses in hidings:
-            sources, targets = (dst.values, src.values) if flipped else (src.values, dst.values)
-            rows = batch_of + ids.index(edge_type.id) * batches
-            if edge_type.id in by_edge:
-                links, edges = edges_between(partitions, edge_type, sources, targets)
-                if by_relation and relations is not None:
-                    array = edge_type.column_array(edge_type.RELATIONS)
-                    there = read_rows(partitions, array, edges).ravel()
-                    is_link = merged(there, inverses) == merged(relations[links], inverses)
-                    links, edges = links[is_link], edges[is_link]
-                sources, targets, rows = ~edges, targets[links], rows[links]
-            entries.append((sources, targets, rows))
+        """For the edge types that are followed in that direction."""
+        schema, batches = partitions.schema, len(labelled[0].src.ptr) - 1
+        hidings = [(links, hiding) for links in labelled for hiding in links.hidings]
+        by_edge = {hiding.edge_type.id for _, hiding in hidings if hiding.by_relation}
+        followed, entries = schema.followed(direction), []
+        types = np.zeros(len(followed), np.bool_)
+        for links, hiding in hidings:
+            ends = links.src.values, links.dst.values
+            src, dst = ends[::-1] if hiding.flipped else ends
+            batch_of, edges = links.src.row_of_each(), None
+            if hiding.edge_type.id in by_edge:
+                found, edges = _edges(partitions, hiding, src, dst, links.relations)
+                src, dst, batch_of = src[found], dst[found], batch_of[found]
+            for number, (shown, stored) in enumerate(followed):
+                if stored.id == hiding.edge_type.id:
+                    far, near = (src, dst) if shown is stored else (dst, src)
+                    banned = far if edges is None else ~edges
+                    entries.append((banned, near, batch_of + number * batches))
+                    types[number] = True
         sources, targets, rows = (
             np.concatenate(column, dtype=schema.index_dtype) for column in zip(*entries)
         )
         order = np.lexsort((sources, targets, rows))
-        ptr = offsets(np.bincount(rows, minlength=len(ids) * batches))
-        hiding_ids = {hiding.edge_type.id for hiding in hidings}
-        types = np.array([id_ in hiding_ids for id_ in ids])
+        ptr = offsets(np.bincount(rows, minlength=len(followed) * batches))
         return cls(types, Ragged(targets[order], ptr), sources[order])
 
     def at(self, frontier: Ragged) -> Banned:
         spans = buffers.empty((len(frontier.values), 2), np.int64)
         pairs.equal_ranges(*self.destinations, *frontier, spans)
         return Banned(self.types, spans, self.sources)
+
+
+def _edges(
+    partitions: Partitions, hiding: Hiding, src: Array, dst: Array, relations: Array | None
+) -> tuple[Array, Array]:
+    """For each edge that stands for one of the links: the link's position, and the edge's id."""
+    edge_type, _, by_relation, inverses = hiding
+    links, edges = edges_between(partitions, edge_type, src, dst)
+    if not by_relation or relations is None:
+        return links, edges
+    there = read_rows(partitions, edge_type.column_array(edge_type.RELATIONS), edges).ravel()
+    is_link = merged(there, inverses) == merged(relations[links], inverses)
+    return links[is_link], edges[is_link]

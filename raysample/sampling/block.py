@@ -1,7 +1,9 @@
 """What goes into a recipe, and what comes out."""
 
+from collections.abc import Mapping
 from typing import NamedTuple, Protocol, TypeAlias
 
+from raysample.kernels.hashes import digest
 from raysample.kernels.jit import Array
 from raysample.kernels.ragged import Ragged
 from raysample.store.capacity import MEMORY
@@ -13,6 +15,19 @@ Field: TypeAlias = tuple[str, str]  # a table's id, and PyG's name for something
 Block: TypeAlias = dict[Field, Ragged]
 
 SEEDS = "seeds"  # stands for a table's id beside the fields that describe the seeds
+
+
+def seeds_id(key: str | tuple[str, str, str]) -> str:
+    """What stands for `SEEDS` beside one type's fields, if the inputs were given by type."""
+    return f"{SEEDS}/{key if isinstance(key, str) else '__'.join(key)}"
+
+
+def joint_identity(by_id: Mapping[str, Mapping[str, str]]) -> dict[str, str]:
+    """From each type's identity, by its `seeds_id`; or from the only one, under `SEEDS`."""
+    if SEEDS in by_id:
+        return dict(by_id[SEEDS])
+    names = dict.fromkeys(name for identity in by_id.values() for name in identity)
+    return {name: digest([(id_, one.get(name)) for id_, one in by_id.items()]) for name in names}
 
 
 class Group(NamedTuple):

@@ -8,7 +8,7 @@ from raysample.kernels import frontier, ragged, sieve, walk
 from raysample.kernels.jit import Array
 from raysample.kernels.ragged import Ragged, offsets
 from raysample.kernels.walk import Drawn, Step
-from raysample.sampling import numbering
+from raysample.sampling import directions, numbering
 from raysample.sampling.bidirectional import add_reverse_edges
 from raysample.sampling.block import Block
 from raysample.sampling.draws import EDGE_BYTES, NO_TIMES, Query, too_many_edges
@@ -21,6 +21,18 @@ _SMALL = 1 << 18  # nodes that a batch may reach, for which fresh memory is as g
 
 def sample(partitions: Partitions, options: Options, seeds: Seeds, narrow: bool = False) -> Block:
     """Sample around checked seeds. Ids are int64 or, if `narrow`, as small as the graph's own."""
+    if options.direction == "forward":
+        block = _along_in_edges(partitions, options, seeds, narrow)
+    else:
+        block = _along_in_edges(*directions.facing(partitions, options), seeds, narrow)
+        directions.turn_back(block, partitions.schema, options)
+    if options.subgraph == "bidirectional":
+        add_reverse_edges(block, partitions.schema, options.partners)
+        return {key: rows for key, rows in block.items() if not key[1].startswith("num_sampled")}
+    return block
+
+
+def _along_in_edges(partitions: Partitions, options: Options, seeds: Seeds, narrow: bool) -> Block:
     schema, batches = partitions.schema, len(seeds.keys)
     dtype = schema.index_dtype if narrow else np.int64
     found = ragged.stack_named(seeds.nodes, [t.id for t in schema.node_types])
@@ -31,18 +43,15 @@ def sample(partitions: Partitions, options: Options, seeds: Seeds, narrow: bool 
     edge_fields = {"edge_index": Ragged(edge_index, index_ptr), "e_id": Ragged(e_id, ids_ptr)}
     if owners is not None:
         node_fields["batch"] = Ragged(owners, ptr)
-    if options.subgraph == "directional":
+    if options.subgraph != "induced":
         node_fields["num_sampled_nodes"] = Ragged.of_matrix(node_counts)
         edge_fields["num_sampled_edges"] = Ragged.of_matrix(edge_counts)
-    block = {
+    return {
         (table.id, name): rows.rows(number * batches, (number + 1) * batches)
         for tables, fields in ((schema.node_types, node_fields), (schema.edge_types, edge_fields))
         for number, table in enumerate(tables)
         for name, rows in fields.items()
     }
-    if options.subgraph == "bidirectional":
-        add_reverse_edges(block, schema, options.partners)
-    return block
 
 
 def _interpreted(
@@ -130,7 +139,10 @@ class _Source:
             sieve.fill(*known, some_keys, words, ptr)
         rows = (ends[:, [frontier.SOURCE]] * len(keys) + np.arange(len(keys))).ravel()
         self._sieve = sieve.Sieve(words, np.stack([ptr[rows], ptr[rows + 1]], 1))
-        step, _ = walk.step(self, ends, keys, 0, np.full(len(ends), -1), known, sizes * 0)
+        fanouts = np.full(len(ends), -1)
+        if self._options.direction == "both":  # the turned types hold the same edges again
+            fanouts[len(ends) // 2 :] = 0
+        step, _ = walk.step(self, ends, keys, 0, fanouts, known, sizes * 0)
         ptr, sources, edge_ids = step.drawn
         kept = frontier.drop_unknown(sources, edge_ids, ptr)
         return step._replace(drawn=Drawn(ptr, sources[:kept], edge_ids[:kept]))

@@ -1,21 +1,26 @@
 """Writing a store's indexes: whatever a loader would otherwise learn by a pass over the graph.
 
 They go into one more file for each partition. A small table has none, and neither has a store from
-0.2.0; there the same functions run on first use.
+0.2.0; there the same functions run on first use. Out-edges, if they were asked for, get a file of
+their own, whatever their number.
 """
 
+import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import numpy as np
 from msgspec.structs import replace
 
 from raysample.kernels.bits import as_bits
 from raysample.kernels.jit import Array
-from raysample.sampling import candidates, keys, masks, splits
+from raysample.sampling import candidates, history, keys, masks, out_edges, splits
+from raysample.sampling.partitions import LocalPartitions
 from raysample.store import times
 from raysample.store.manifest import Manifest
 from raysample.store.partition import Partition, visitor
+from raysample.store.runs import runs
 from raysample.store.schema import EdgeType, NodeType, Schema
 from raysample.store.writer import Draft
 
@@ -24,7 +29,7 @@ Mask = tuple[NodeType | EdgeType, str]
 
 
 def is_index(array: str) -> bool:
-    return array.split("/")[1] in ("ranking", "key_index", "chosen", "sample")
+    return array.split("/")[1] in ("ranking", "key_index", "chosen", "sample", "out", "history")
 
 
 def with_indexes(draft: Draft, manifest: Manifest) -> Manifest:
@@ -40,7 +45,32 @@ def with_indexes(draft: Draft, manifest: Manifest) -> Manifest:
         keyed=[t for t in large if isinstance(t, NodeType) and t.key_column],
         sampled=[t for t in large if isinstance(t, EdgeType)],
     )
-    return indexer.write(draft, "index")
+    indexed = indexer.write(draft, "index")
+    return _with_out_edges(draft, indexed) if schema.out_edges else indexed
+
+
+def _with_out_edges(draft: Draft, manifest: Manifest) -> Manifest:
+    """They are sorted by way of scratch files, so that memory holds only one partition's."""
+    visit, parts = visitor(draft.store, manifest), range(len(manifest.partitions))
+    whole = LocalPartitions([visit(part) for part in parts])  # for the nodes' places and times
+
+    def arrays(edge_type: EdgeType, folder: Path) -> Iterator[dict[str, Array]]:
+        """Each partition's in turn."""
+        folder.mkdir()
+        every_run = (run for part in parts for run in runs(visit(part), edge_type))
+        pieces = map(out_edges.turned_records, every_run)
+        for part, found in enumerate(out_edges.by_source(whole, edge_type, pieces, folder)):
+            if splits.has_times(manifest.schema, edge_type):
+                found |= history.history_arrays(whole, edge_type, part, found)
+            yield found
+
+    beside, partitions = (draft.store / draft.folder).path if draft.store.is_local else None, []
+    with tempfile.TemporaryDirectory(prefix="raysample-", dir=beside) as scratch:
+        by_type = [arrays(t, Path(scratch, t.id)) for t in manifest.schema.edge_types]
+        for part, files in enumerate(manifest.partitions):
+            named = (item for each in by_type for item in next(each).items())
+            partitions.append((*files, *draft.write_any(f"out-{part}", named)))
+    return replace(manifest, partitions=tuple(partitions))
 
 
 def with_mask_index(draft: Draft, manifest: Manifest, table_id: str, name: str) -> Manifest:

@@ -13,7 +13,8 @@ from raysample.kernels import random
 from raysample.kernels.jit import Array
 from raysample.kernels.ragged import offsets
 from raysample.sampling.candidates import Candidates, Pools
-from raysample.sampling.pairs import are_linked
+from raysample.sampling.historical import Historical
+from raysample.sampling.pairs import Links, are_linked
 from raysample.sampling.partitions import Partitions
 from raysample.store import times
 from raysample.store.schema import EdgeType
@@ -24,15 +25,6 @@ _SHARERS = 256  # slots that are taken to share one listing, where all have the 
 _AT_ONCE = 1 << 20  # pairs checked in one call
 # A slot with more possible pairs than this keeps its last source, and lists only destinations.
 _MOST_PAIRS = 1 << 24
-
-
-class Links(NamedTuple):
-    src: Array
-    dst: Array  # -1 where a source has no positive
-    times: Array | None
-
-    def take(self, entries: Array) -> "Links":
-        return Links(*(None if array is None else array[entries] for array in self))  # type: ignore[arg-type]
 
 
 class Positives(NamedTuple):
@@ -67,16 +59,24 @@ class Negatives:
     sources: Candidates | None  # None: a negative keeps its positive's source
     destinations: Candidates
     positives: Positives | None = None  # None: the graph shows them all
+    historical: Historical | None = None
 
     def draw(
-        self, partitions: Partitions, links: Links, owners: Array, keys: Array
+        self, partitions: Partitions, links: Links, owners: Array, turns: Array, keys: Array
     ) -> tuple[Array, Array, Array]:
-        """A pair for each slot, which stands beside the positive `links[owners[slot]]`.
+        """A pair for each slot, which is number `turns[slot]` beside `links[owners[slot]]`.
 
         Returns the sources, the destinations, and whether each is a negative. Where none exists,
         the slot repeats its positive.
         """
-        return _Search(self, partitions, links, owners, keys).run()
+        if self.historical is None:
+            return _Search(self, partitions, links, owners, keys).run()
+        src, dst = links.src[owners], self.historical.draw(partitions, links, owners, turns, keys)
+        found = dst >= 0
+        if len(left := np.flatnonzero(~found)):
+            search = _Search(self, partitions, links, owners[left], keys[left])
+            src[left], dst[left], found[left] = search.run()
+        return src, dst, found
 
     def allowed(self, partitions: Partitions, links: Links) -> Array:
         """The check, but for the positive beside each pair."""

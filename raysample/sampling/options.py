@@ -12,6 +12,7 @@ from raysample.kernels.jit import Array
 from raysample.kernels.ragged import Ragged
 from raysample.sampling.bans import Bans
 from raysample.store.capacity import MEMORY
+from raysample.store.schema import Direction
 
 
 @dataclass(frozen=True)
@@ -31,15 +32,19 @@ class Options:
     window: float | None = None
     revisit: bool = False  # the frontier is all nodes so far (DGL), not the new ones (PyG)
     alone: bool = False  # each call samples one batch, with int64 ids
+    direction: Direction = "forward"
 
     def identity(self) -> dict[str, str]:
-        return {
+        found = {
             "num_neighbors": digest(self.fanouts),
             "replace/disjoint/subgraph_type": digest(self.replace, self.disjoint, self.subgraph),
             "time/weight options": digest(
                 self.last, sorted(self.strict), self.window, self.weighted
             ),
         }
+        if self.direction != "forward":  # states from before the option have no such entry
+            found["sample_direction"] = digest(self.direction)
+        return found
 
     def reads(self, edge_type_id: str) -> bool:
         """Whether a batch may hold edges of that type."""

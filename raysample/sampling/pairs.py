@@ -1,14 +1,25 @@
 """Asking the partitions about pairs of nodes: whether an edge joins them, and which."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
-from raysample.kernels import book
+from raysample.kernels import book, pairs
+from raysample.kernels.columns import START, narrow
 from raysample.kernels.jit import Array
 from raysample.sampling.draws import NO_PLACES, NO_TIMES
 from raysample.sampling.partitions import LocalPartitions, Partitions
 from raysample.store.schema import EdgeType
+
+
+class Links(NamedTuple):
+    src: Array
+    dst: Array  # -1 where a source has no positive
+    times: Array | None
+
+    def take(self, entries: Array) -> "Links":
+        return Links(*(None if array is None else array[entries] for array in self))  # type: ignore[arg-type]
 
 
 def _ask_owners(
@@ -48,6 +59,34 @@ def are_linked(
 
 def _are_linked(local: LocalPartitions, type_id: str, *question: Array) -> Array:
     return local.columns.are_linked(local.schema.edge_type_with_id(type_id), *question)
+
+
+def are_linked_within(
+    partitions: Partitions, edge_type: EdgeType, src: Array, dst: Array, after: Array, latest: Array
+) -> Array:
+    """Whether each pair has a visible edge whose time's key is in (after, latest]."""
+    linked = np.zeros(len(src), np.bool_)
+    answers = _ask_owners(partitions, _are_linked_within, edge_type, src, dst, after, latest)
+    for positions, answer in answers:
+        linked[positions] = answer
+    return linked
+
+
+def _are_linked_within(
+    local: LocalPartitions,
+    type_id: str,
+    src: Array,
+    dst: Array,
+    places: Array,
+    after: Array,
+    latest: Array,
+) -> Array:
+    edge_type, tables = local.schema.edge_type_with_id(type_id), local.columns.arrays[0]
+    table, rules = tables[local.schema.edge_numbers[type_id]], local.held[0].rules(edge_type)
+    spans = local.columns.spans(edge_type, dst, places, latest, rules)
+    narrow(table, spans, after, START)
+    pairs.are_linked(table, spans, rules, src, linked := np.zeros(len(src), np.bool_))
+    return linked
 
 
 def edges_between(

@@ -9,8 +9,13 @@ from raysample.sampling.attributes import Attributes
 from raysample.sampling.block import Block, Group
 from raysample.sampling.custom import CustomRecipe
 from raysample.sampling.views import ViewRecipe, of_view, with_suffix
+from raysample.store.schema import Direction
 
 GraphRecipe: TypeAlias = NodeRecipe | LinkRecipe | ViewRecipe | CustomRecipe
+
+
+def direction_of(recipe: GraphRecipe) -> Direction:
+    return recipe.options.direction if isinstance(recipe, NodeRecipe | LinkRecipe) else "forward"
 
 
 @dataclass(frozen=True, eq=False)

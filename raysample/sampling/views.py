@@ -7,9 +7,9 @@ import numpy as np
 
 from raysample.kernels import random
 from raysample.kernels.hashes import digest
-from raysample.kernels.ragged import Ragged, offsets
+from raysample.kernels.ragged import Ragged
 from raysample.sampling import hops
-from raysample.sampling.around_nodes import NodeInputs
+from raysample.sampling.around_nodes import NodeInputs, split_by_type
 from raysample.sampling.augmentation import Augmentation, Step
 from raysample.sampling.block import SEEDS, Block, Group
 from raysample.sampling.options import Options, Seeds
@@ -59,12 +59,12 @@ class ViewRecipe:
 
     def sample(self, group: Group, narrow: bool = False) -> Block:
         """With resampled views, a group holds only one epoch."""
-        positions, nodes, starts = group.inputs, {}, offsets([len(one) for one in self.inputs])
-        for typed, start, stop in zip(self.inputs, starts, starts[1:]):
-            is_its = (positions.values >= start) & (positions.values < stop)
-            ids = typed.nodes[positions.values[is_its] - start]
-            nodes[typed.node_type.id] = Ragged(ids, offsets(is_its)[positions.ptr])
-        block: Block = {(SEEDS, "input_id"): positions}
+        shares = split_by_type(group.inputs, [len(typed) for typed in self.inputs])
+        nodes = {
+            typed.node_type.id: Ragged(typed.nodes[share.values], share.ptr)
+            for typed, share in zip(self.inputs, shares)
+        }
+        block: Block = {(SEEDS, "input_id"): group.inputs}
         for n, augmentation in enumerate(self.views.at(int(group.epochs[0]))):
             keys = random.fold_each(group.keys, np.full(len(group.keys), _FIRST_STREAM - n))
             partitions = augmentation.applied(self.partitions)

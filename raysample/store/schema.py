@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from numpy.typing import NDArray
 
 TimeKind: TypeAlias = Literal["integer", "float", "datetime"]
+Direction: TypeAlias = Literal["forward", "backward", "both"]  # in-edges, out-edges, or both
 # An edge type's (source, relation, destination), or whatever part of that tells it, as in PyG.
 EdgeTypeKey: TypeAlias = tuple[str, str, str] | tuple[str, str] | str
 ARROW = "arrow"  # the dtype of a column of Python values, such as strings
@@ -166,6 +167,7 @@ class Schema(Struct, frozen=True, kw_only=True, dict=True):
     fingerprint: str = ""  # of the counts, edges, times and weights
     origins: tuple[Origin, ...] = ()
     regions: tuple[int, ...] = ()  # the offsets of the locality order's regions, if there is one
+    out_edges: bool = False  # whether the store holds each edge with its source too
 
     @property
     def is_ordered(self) -> bool:
@@ -251,3 +253,32 @@ class Schema(Struct, frozen=True, kw_only=True, dict=True):
 
     def ends(self, edge_key: tuple[str, str, str]) -> tuple[NodeType, NodeType]:
         return self.node_type(edge_key[0]), self.node_type(edge_key[2])
+
+    def turned(self, edge_type: EdgeType) -> EdgeType:
+        """The type whose in-edges are this one's out-edges."""
+        return self._turned[edge_type.id]
+
+    @cached_property
+    def _turned(self) -> dict[str, EdgeType]:
+        return {
+            t.id: EdgeType(
+                id=f"{t.id}/out",
+                key=t.key[::-1],
+                count=t.count,
+                own_time=t.own_time,
+                timed=t.own_time or self.ends(t.key)[1].timed,
+                weighted=t.weighted,
+                max_degree=t.count,  # only a bound
+            )
+            for t in self.edge_types
+        }
+
+    def followed(self, direction: Direction) -> list[tuple[EdgeType, EdgeType]]:
+        """The types whose in-edges are drawn to sample in that direction, each with the stored one
+        that it is, or is turned from."""
+        inward = [(t, t) for t in self.edge_types if direction != "backward"]
+        return inward + [(self.turned(t), t) for t in self.edge_types if direction != "forward"]
+
+    def facing(self, direction: Direction) -> "Schema":
+        """With the `followed` types as its edge types."""
+        return replace(self, edge_types=tuple(shown for shown, _ in self.followed(direction)))
