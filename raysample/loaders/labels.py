@@ -66,7 +66,34 @@ def label_type(schema: Schema, key: Any) -> tuple[tuple[str, str, str], EdgeType
     return edge_type.key, edge_type
 
 
-def links_by_type(schema: Schema, given: Any) -> InputsByType:
+def labels_by_type(
+    graph: Graph,
+    index: Any,
+    label: Any,
+    time: Any,
+    input_id: Any,
+    candidates: Any,
+    *,
+    time_attr: Any,
+    is_binary: bool,
+) -> dict[str, Labels]:
+    """From a loader's arguments, each of which may be a dict by type."""
+    links, found = _links_by_type(graph.schema, index), {}
+    label_of = links.spread(label, "edge_label")
+    time_of = links.spread(time, "edge_label_time")
+    input_id_of = links.spread(input_id, "input_id")
+    candidates_of = links.spread(candidates, "neg_candidates")
+    for id_, chosen in links.inputs.items():
+        given = links.keys[id_], chosen, label_of[id_], time_of[id_], input_id_of[id_]
+        labels = link_inputs(graph, *given, time_attr, candidates_of[id_])
+        require_times(graph, labels, chosen, time_attr)
+        found[id_] = _spare_zero(graph, labels, label_of[id_]) if is_binary else labels
+    stamps = {id_: labels.inputs.links.times for id_, labels in found.items()}
+    links.check_times(stamps, "edge_label_time")
+    return found
+
+
+def _links_by_type(schema: Schema, given: Any) -> InputsByType:
     """From `edge_label_index`."""
 
     def full_key(key: Any) -> tuple[str, str, str]:
@@ -245,7 +272,7 @@ def _checked_labels(label: Any, count: int) -> tuple[Array, Column]:
     return pair[0].copy(), pair[1]
 
 
-def spare_zero(graph: Graph, labels: Labels, given: Any) -> Labels:
+def _spare_zero(graph: Graph, labels: Labels, given: Any) -> Labels:
     """As in PyG, labels that start at 0 move up by one, since 0 marks a binary negative.
 
     An attribute's whole column decides, so that a label means the same in every split.

@@ -14,7 +14,7 @@ from torch_geometric.sampler.base import SubgraphType
 from raysample.kernels.jit import Array
 from raysample.loaders import negative_rules
 from raysample.loaders.given_sampler import graph_for, sampler_for
-from raysample.loaders.labels import link_inputs, links_by_type, require_times, spare_zero
+from raysample.loaders.labels import labels_by_type
 from raysample.loaders.loader import Loader
 from raysample.loaders.order import Order
 from raysample.loaders.sampler import NeighborSampler
@@ -162,28 +162,12 @@ class LinkNeighborLoader(Loader, torch_geometric.loader.LinkNeighborLoader):
                 f"Pass only one of 'neg_candidates' and 'neg_sampling' (got {given!r})"
             )
         self.edge_label_index, graph = edge_label_index, graph_for(data, made)
-        links = links_by_type(graph.schema, edge_label_index)
-        values, times = (
-            links.spread(edge_label, "edge_label"),
-            links.spread(edge_label_time, "edge_label_time"),
-        )
-        ids, candidates = (
-            links.spread(input_id, "input_id"),
-            links.spread(neg_candidates, "neg_candidates"),
-        )
-        is_binary, self._labels = sampling is not None and sampling.is_binary(), {}
-        for id_, index in links.inputs.items():
-            labels = link_inputs(
-                graph, links.keys[id_], index, values[id_], times[id_], ids[id_], made.time_attr,
-                candidates[id_],
-            )  # fmt: skip
-            require_times(graph, labels, index, made.time_attr)
-            self._labels[id_] = spare_zero(graph, labels, values[id_]) if is_binary else labels
-        stamps = {id_: labels.inputs.links.times for id_, labels in self._labels.items()}
-        links.check_times(stamps, "edge_label_time")
-        self._negatives: dict[
-            str, dict[str, Negatives]
-        ] = {}  # by the sampler's `reverse_edge_type`
+        self._labels = labels_by_type(
+            graph, edge_label_index, edge_label, edge_label_time, input_id, neg_candidates,
+            time_attr=made.time_attr, is_binary=sampling is not None and sampling.is_binary(),
+        )  # fmt: skip
+        # By the sampler's `reverse_edge_type`, and then as the labels are.
+        self._negatives: dict[str, dict[str, Negatives]] = {}
         self._first_sampling = copy.copy(sampling)
         self._partitions = graph.partitions_for(made.sample_direction)
         order = Order(batch_size, shuffle, sampler, batch_sampler, drop_last, generator, resample)

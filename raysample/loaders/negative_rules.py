@@ -67,10 +67,8 @@ class Rules:
 
     def beside(self, labels: Labels, drawn_from: Graph) -> Negatives:
         graph, sampling, rankings = self.graph, self.sampling, self.rankings
-        (src, dst), temporal = (
-            graph.schema.ends(labels.inputs.key),
-            labels.inputs.links.times is not None,
-        )
+        src, dst = graph.schema.ends(labels.inputs.key)
+        temporal = labels.inputs.links.times is not None
         self._check_weights()
         linking, known = self._linking(labels), self._known(labels)
         sources = None
@@ -83,6 +81,9 @@ class Rules:
             history = drawn_from.history(self._timed_type(labels))
             events = None if known is None else events_of(known)
             historical = Historical(share, history, linking, src.id == dst.id, events)
+        # An exact mirror has no other pairs, though it may have them at other times.
+        mirrors = labels.edge_type.mirrors if labels.edge_type else ()
+        linking = tuple((t, flipped) for t, flipped in linking if not (flipped and t.id in mirrors))
         return Negatives(linking, src.id == dst.id, sources, destinations, positives, historical)
 
     def _check_weights(self) -> None:
@@ -116,12 +117,12 @@ class Rules:
     def _linking(self, labels: Labels) -> tuple[tuple[EdgeType, bool], ...]:
         """The types whose edges are links, and whether each holds them turned round."""
         labelled = labels.edge_type
-        turned = direct_reverses(self.graph, labels, self.reverse)
+        turned = [(other, True) for other in direct_reverses(self.graph, labels, self.reverse)]
         if labelled is None:
-            return tuple((other, True) for other in turned)
-        turned = [*turned, labelled] if self._is_undirected(labels) else turned
-        # An exact mirror has nothing to add.
-        return (labelled, False), *((t, True) for t in turned if t.id not in labelled.mirrors)
+            return tuple(turned)
+        if self._is_undirected(labels):
+            turned.append((labelled, True))
+        return (labelled, False), *turned
 
     def _known(self, labels: Labels) -> Links | None:
         """The labels that stand for links of this type, as far as the graph may not show them."""
@@ -130,11 +131,7 @@ class Rules:
             links = other.inputs.links.take(np.flatnonzero(other.inputs.links.dst >= 0))
             if other is labels:
                 pieces.append(links)
-            if (
-                self._is_undirected(labels)
-                if other is labels
-                else self._are_reverses(labels, other)
-            ):
+            if self._are_reverses(labels, other):
                 pieces.append(Links(links.dst, links.src, links.times))
         if not any(len(piece.src) for piece in pieces):
             return None
@@ -143,7 +140,8 @@ class Rules:
         return Links(np.concatenate(src), np.concatenate(dst), stamps)
 
     def _are_reverses(self, first: Labels, second: Labels) -> bool:
-        """Whether the labels of two types are each other's reverses."""
-        return second.edge_type in first.reverses(self.graph) or first.edge_type in second.reverses(
-            self.graph
-        )
+        """Whether the one's links, turned round, stand for the other's."""
+        if first is second:
+            return self._is_undirected(first)
+        either_way = (first, second), (second, first)
+        return any(one.edge_type in other.reverses(self.graph) for one, other in either_way)

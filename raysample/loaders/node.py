@@ -139,7 +139,5 @@ class NeighborLoader(Loader, torch_geometric.loader.NeighborLoader):
         )  # fmt: skip
 
     def _recipe(self) -> NodeRecipe:
-        options = self.node_sampler.options(
-            any(one.times is not None for one in self._inputs.values())
-        )
-        return NodeRecipe(self._partitions, options, self._inputs)
+        temporal = any(typed.times is not None for typed in self._inputs.values())
+        return NodeRecipe(self._partitions, self.node_sampler.options(temporal), self._inputs)

@@ -205,17 +205,15 @@ class LinkRecipe:
     def sample(self, group: Group, narrow: bool = False) -> Block:
         tasks = list(self.tasks.values())
         shares = split_by_type(group.inputs, [len(task.inputs) for task in tasks])
-        all_pairs, ends, labelled = list[_Pairs](), [], []
-        for task, positions, owners in zip(tasks, shares, places_in_steps(shares)):
-            stream = np.full(len(group.keys), _NEGATIVES_STREAM - len(all_pairs))
-            links, keys = (
-                task.inputs.links.take(positions.values),
-                random.fold_each(group.keys, stream),
-            )
+        owners, all_pairs, ends, labelled = places_in_steps(shares), [], [], []
+        for number, (task, positions) in enumerate(zip(tasks, shares)):
+            links = task.inputs.links.take(positions.values)
+            stream = np.full(len(group.keys), _NEGATIVES_STREAM - number)
+            keys = random.fold_each(group.keys, stream)
             positives, pairs = task.pairs(self.partitions, links, positions, keys, group.room)
             sources, (src_type, dst_type) = positives if task.triplet else pairs, task.inputs.ends
-            ends.append(_End(src_type, sources.src, sources.beside, owners, links.times))
-            ends.append(_End(dst_type, pairs.dst, pairs.beside, owners, links.times))
+            ends.append(_End(src_type, sources.src, sources.beside, owners[number], links.times))
+            ends.append(_End(dst_type, pairs.dst, pairs.beside, owners[number], links.times))
             all_pairs.append(pairs)
             if task.hiding:
                 labelled.append(task.labelled(positions, pairs))
@@ -239,9 +237,7 @@ class LinkRecipe:
             if self.options.disjoint:
                 trees = [end.beside.pick(end.owners) for end in typed.values()]
                 owners[node_type] = join(trees, np.int64).values
-                stamps = [
-                    end.beside.pick(end.times) for end in typed.values() if end.times is not None
-                ]
+                stamps = [e.beside.pick(e.times) for e in typed.values() if e.times is not None]
                 if stamps:
                     times[node_type] = join(stamps, stamps[0].values.dtype).values
             else:

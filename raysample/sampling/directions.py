@@ -22,17 +22,11 @@ from raysample.store.schema import Direction, EdgeType, Schema
 _EDGE_FIELDS = ("edge_index", "e_id", "num_sampled_edges")
 
 
-def facing(partitions: Partitions, options: Options) -> tuple[Partitions, Options]:
+def facing(partitions: Partitions, direction: Direction) -> Partitions:
     """What the hop loop is shown, of partitions that have out-edges."""
-    followed = partitions.schema.followed(options.direction)
-    options = replace(
-        options,
-        fanouts={shown.id: options.fanouts[stored.id] for shown, stored in followed},
-        strict=frozenset(shown.id for shown, stored in followed if stored.id in options.strict),
-    )
     if isinstance(partitions, LocalPartitions):
-        return _local(partitions, options.direction), options
-    return cast("Partitions", _Served(partitions, options.direction)), options
+        return _local(partitions, direction)
+    return cast("Partitions", _Served(partitions, direction))
 
 
 def _local(local: LocalPartitions, direction: Direction) -> LocalPartitions:
@@ -73,8 +67,10 @@ class _Served:
 def turn_back(block: Block, schema: Schema, options: Options) -> None:
     """Give the edges that were sampled in a turned type to the stored one."""
     for edge_type in schema.edge_types:
-        turned_id = schema.turned(edge_type).id
-        outward = {n: block.pop((turned_id, n)) for n in _EDGE_FIELDS if (turned_id, n) in block}
+        turned = schema.turned(edge_type).id
+        outward = {
+            name: block.pop((turned, name)) for name in _EDGE_FIELDS if (turned, name) in block
+        }
         if options.direction == "backward":
             turning.swap_ends(*outward["edge_index"])
             block.update({(edge_type.id, name): rows for name, rows in outward.items()})

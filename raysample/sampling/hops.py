@@ -24,7 +24,8 @@ def sample(partitions: Partitions, options: Options, seeds: Seeds, narrow: bool 
     if options.direction == "forward":
         block = _along_in_edges(partitions, options, seeds, narrow)
     else:
-        block = _along_in_edges(*directions.facing(partitions, options), seeds, narrow)
+        facing = directions.facing(partitions, options.direction)
+        block = _along_in_edges(facing, options.facing, seeds, narrow)
         directions.turn_back(block, partitions.schema, options)
     if options.subgraph == "bidirectional":
         add_reverse_edges(block, partitions.schema, options.partners)

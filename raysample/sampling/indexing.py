@@ -18,18 +18,19 @@ from raysample.kernels.jit import Array
 from raysample.sampling import candidates, history, keys, masks, out_edges, splits
 from raysample.sampling.partitions import LocalPartitions
 from raysample.store import times
-from raysample.store.manifest import Manifest
+from raysample.store.manifest import Manifest, without_arrays
 from raysample.store.partition import Partition, visitor
 from raysample.store.runs import runs
 from raysample.store.schema import EdgeType, NodeType, Schema
 from raysample.store.writer import Draft
 
 LEAST_ROWS = 1 << 16  # of a table with indexes
+_BY_SOURCE = ("out", "history")  # the arrays that come with out-edges
 Mask = tuple[NodeType | EdgeType, str]
 
 
 def is_index(array: str) -> bool:
-    return array.split("/")[1] in ("ranking", "key_index", "chosen", "sample", "out", "history")
+    return array.split("/")[1] in ("ranking", "key_index", "chosen", "sample", *_BY_SOURCE)
 
 
 def with_indexes(draft: Draft, manifest: Manifest) -> Manifest:
@@ -46,10 +47,22 @@ def with_indexes(draft: Draft, manifest: Manifest) -> Manifest:
         sampled=[t for t in large if isinstance(t, EdgeType)],
     )
     indexed = indexer.write(draft, "index")
-    return _with_out_edges(draft, indexed) if schema.out_edges else indexed
+    return _write_out_edges(draft, indexed) if schema.out_edges else indexed
 
 
-def _with_out_edges(draft: Draft, manifest: Manifest) -> Manifest:
+def with_out_edges(draft: Draft, manifest: Manifest, are_wanted: bool) -> Manifest:
+    """With new ones, or without any. All other files stay."""
+    names = (name for files in manifest.partitions for file in files for name in file.arrays)
+    dropped = {name: 0 for name in names if name.split("/")[1] in _BY_SOURCE}
+    manifest = replace(
+        manifest,
+        schema=replace(manifest.schema, out_edges=are_wanted),
+        partitions=tuple(without_arrays(files, dropped) for files in manifest.partitions),
+    )
+    return _write_out_edges(draft, manifest) if are_wanted else manifest
+
+
+def _write_out_edges(draft: Draft, manifest: Manifest) -> Manifest:
     """They are sorted by way of scratch files, so that memory holds only one partition's."""
     visit, parts = visitor(draft.store, manifest), range(len(manifest.partitions))
     whole = LocalPartitions([visit(part) for part in parts])  # for the nodes' places and times

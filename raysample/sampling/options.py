@@ -1,7 +1,7 @@
 """What the hop loop is told: how to sample, and around which seeds."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal, NamedTuple
 
@@ -12,7 +12,7 @@ from raysample.kernels.jit import Array
 from raysample.kernels.ragged import Ragged
 from raysample.sampling.bans import Bans
 from raysample.store.capacity import MEMORY
-from raysample.store.schema import Direction
+from raysample.store.schema import Direction, turned_id
 
 
 @dataclass(frozen=True)
@@ -49,6 +49,13 @@ class Options:
     def reads(self, edge_type_id: str) -> bool:
         """Whether a batch may hold edges of that type."""
         return self.subgraph == "induced" or any(self.fanouts[edge_type_id])
+
+    @cached_property
+    def facing(self) -> "Options":
+        """For the edge types of `Schema.facing`, in a direction that follows out-edges."""
+        turned = {turned_id(id_): own for id_, own in self.fanouts.items()}
+        fanouts = self.fanouts | turned if self.direction == "both" else turned
+        return replace(self, fanouts=fanouts, strict=self.strict.union(map(turned_id, self.strict)))
 
     @cached_property
     def fanout_table(self) -> Array:

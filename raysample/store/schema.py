@@ -28,6 +28,11 @@ def narrowest_float(dtypes: Iterable[str]) -> str:
     return min({"float64", *dtypes} & set(DIGITS), key=DIGITS.__getitem__)
 
 
+def turned_id(edge_type_id: str) -> str:
+    """The id of the type that `Schema.turned` gives."""
+    return f"{edge_type_id}/out"
+
+
 def integers_up_to(count: int) -> np.dtype[Any]:
     return np.dtype(np.int32 if count < 2**31 - 1 else np.int64)
 
@@ -262,7 +267,7 @@ class Schema(Struct, frozen=True, kw_only=True, dict=True):
     def _turned(self) -> dict[str, EdgeType]:
         return {
             t.id: EdgeType(
-                id=f"{t.id}/out",
+                id=turned_id(t.id),
                 key=t.key[::-1],
                 count=t.count,
                 own_time=t.own_time,

@@ -8,6 +8,7 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from pyarrow import fs
 from torch_geometric.data import HeteroData
 from torch_geometric.sampler import NodeSamplerInput
 from torch_geometric.transforms import ToSparseTensor
@@ -182,6 +183,16 @@ def test_out_edges_stay_through_every_change(locality, tmp_path):
     raysample.repartition_graph(path, 2)
     assert same(batches(open_graph(path)), expected)
     assert same(batches(open_graph(stored(open_graph(path), tmp_path / "copy"))), expected)
+
+
+def test_out_edges_are_written_to_any_file_system(tmp_path):
+    data, files = typed_graph(), fs.SubTreeFileSystem(str(tmp_path), fs.LocalFileSystem())
+    raysample.write_graph(
+        data, "g", 3, **pieces.STORED, locality=True, out_edges=True, filesystem=files
+    )
+    options = {"batch_size": 50, "seed": 0, **pieces.STORED, **BOTH}
+    graphs = open_graph("g", filesystem=files), data
+    assert same(*(LinkNeighborLoader(graph, [2, 2], RATES, **options) for graph in graphs))
 
 
 def test_what_has_no_out_edges_is_refused(tmp_path):

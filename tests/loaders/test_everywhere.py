@@ -63,7 +63,7 @@ def served(local_ray, paths):
 def test_actors_and_ray_data_leave_no_trace(make, paths, served):
     loader, local = make(served), make(open_graph(paths[1]))
     expected = [*local, *local]
-    assert same([*loader, *loader], expected)
+    assert same([*loader, *loader, loader([0])], [*expected, local([0])])
     assert same(loader.iter_batches(loader.to_dataset(2, features=True)), expected)
 
 

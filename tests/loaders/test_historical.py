@@ -87,10 +87,12 @@ def test_a_share_that_is_no_whole_number_holds_on_average():
     assert binomtest(int(found[:, 1].sum()), 4000, 0.2).pvalue > 1e-3
 
 
-def test_an_event_that_only_the_reverse_type_has_counts_at_its_time():
+@pytest.mark.parametrize("reverses", [[[2], [0]], [[2, 1], [0, 0]]], ids=["some", "a mirror"])
+def test_an_event_that_only_the_reverse_type_has_counts_at_its_time(reverses):
     data = HeteroData(user={"num_nodes": 1}, item={"num_nodes": 5})
     data[RATES].update({"edge_index": torch.tensor([[0, 0], [1, 2]]), "time": torch.tensor([1, 1])})
-    data[RATED].update({"edge_index": torch.tensor([[2], [0]]), "time": torch.tensor([5])})
+    data[RATED].edge_index = torch.tensor(reverses)
+    data[RATED].time = torch.tensor([5, 1])[: data[RATED].num_edges]
     sampler = NeighborSampler(data, [], time_attr="time", seed=0)
     found = sampler.sample_negatives([0, 0], [5, 6], 50, edge_type=RATES, historical=1)
     assert [set(row) for row in found.tolist()] == [{1}, {1, 2}]
