@@ -17,6 +17,7 @@ from .ingest.options import build_graph as build_graph
 from .ingest.repartition import repartition_graph as repartition_graph
 from .ingest.rows import InputError as InputError
 from .loaders.custom import RecipeLoader as RecipeLoader
+from .loaders.labor import LaborLoader as LaborLoader
 from .loaders.link import LinkNeighborLoader as LinkNeighborLoader
 from .loaders.multiview import MultiViewLoader as MultiViewLoader
 from .loaders.node import NeighborLoader as NeighborLoader

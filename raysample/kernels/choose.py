@@ -79,19 +79,19 @@ def choose_plain(
 
 
 @inline
-def _record(edge: int, column: tuple[int, int, int], stride: int) -> int:
+def edge_address(edge: int, column: tuple[int, int, int], stride: int) -> int:
     """The address of an edge. Those that a view adds count on from the end of the span."""
     edges, stop, added = column
     return edges + edge * stride if edge < stop else added + (edge - stop) * stride
 
 
 @inline
-def _visible(
+def is_visible(
     edge: int, column: tuple[int, int, int], limits: tuple[int, ...], rules: Array, banned: Array
 ) -> bool:
     """The one edge filter: a split, the window, weight 0, a view's rules and labelled pairs."""
     hidden, earliest, after, weight, low, high = limits
-    stored, record = edge < column[1], _record(edge, column, 2 * banned.itemsize)
+    stored, record = edge < column[1], edge_address(edge, column, 2 * banned.itemsize)
     if stored and is_hidden(hidden, edge):
         return False
     if earliest and load(earliest + 8 * edge, np.int64) <= after:
@@ -213,7 +213,7 @@ def choose_filtered(
                     else:
                         edge = start + below(key, tries + j, stop - start)
                     is_free = edge < stop and not taken[edge - start]
-                    if is_free and _visible(edge, column, limits, rules, banned):
+                    if is_free and is_visible(edge, column, limits, rules, banned):
                         taken[edge - start] = not replace
                         chosen[count] = edge
                         count += 1
@@ -229,7 +229,7 @@ def choose_filtered(
                     edge -= 64
                     continue
                 pool[most - 1 - size] = edge
-                size += not taken[edge - start] and _visible(edge, column, limits, rules, banned)
+                size += not taken[edge - start] and is_visible(edge, column, limits, rules, banned)
                 edge -= 1
             left, missing = pool[most - size : most], fanout - count
             if fanout < 0 or size == 0 or (size <= missing and not replace):
@@ -250,6 +250,6 @@ def choose_filtered(
         for j in range(rejection_count):
             taken[chosen[j] - start] = False
         for j in range(count):
-            chosen[j] = _fetched(_record(chosen[j], column, stride))
+            chosen[j] = _fetched(edge_address(chosen[j], column, stride))
         out += count
         ptr[i + 1] = ptr[0] + out

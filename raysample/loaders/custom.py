@@ -92,7 +92,7 @@ class RecipeLoader(Loader):
         seeds = inputs.split_type(graph.schema, input_nodes)
         checked = inputs.node_inputs(graph, *seeds, input_time, None, time_attr)
         options = usual.options(checked.times is not None)
-        self._custom = CustomRecipe(graph.partitions, options.weighted, checked, recipe)
+        self._custom = CustomRecipe(graph.partitions, options, checked, recipe)
         order = Order(batch_size, shuffle, sampler, batch_sampler, drop_last, generator)
         super().__init__(
             data, graph, len(checked), order,

@@ -1,25 +1,31 @@
 """A user's own recipe, and how it asks the partitions for hops."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, fields, is_dataclass
-from typing import Protocol
+from functools import partial
+from typing import Protocol, TypeAlias
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, DTypeLike
 
-from raysample.kernels import random
+from raysample.kernels import buffers, random
 from raysample.kernels.hashes import digest
 from raysample.kernels.jit import Array
 from raysample.kernels.ragged import Ragged, offsets
 from raysample.sampling.around_nodes import NodeInputs
-from raysample.sampling.block import Block, Group
-from raysample.sampling.draws import NO_TIMES, Query
+from raysample.sampling.block import Block, Field, Group
+from raysample.sampling.draws import NO_TIMES, Drawn, Query
+from raysample.sampling.lockstep import Draw, in_lockstep
+from raysample.sampling.options import Options
 from raysample.sampling.partitions import Partitions
-from raysample.sampling.subgraph import Edges, Found, Subgraph, checked_owners
+from raysample.sampling.subgraph import NORM, Edges, Found, Subgraph, checked_owners, edges_of
 from raysample.store import times
 from raysample.store.capacity import TooLargeError
 from raysample.store.checks import checked_count, checked_ids
-from raysample.store.schema import EdgeTypeKey, NodeType
+from raysample.store.schema import EdgeType, EdgeTypeKey
+
+_Sample: TypeAlias = dict[Field, list[Array]]  # each field in pieces
+_STEPS_AT_ONCE = 64  # which share their calls to actors
 
 
 class Hops:
@@ -27,11 +33,11 @@ class Hops:
 
     Args:
         partitions: The graph's, local or served.
-        weighted: Whether draws go by the edges' weights.
+        draw: Puts a query to them.
+        options: The loader's, for weights and times.
         key: From which all of the batch's random numbers follow.
-        seed_type: The type of the seeds.
-        seeds: Their ids.
-        latest: For each, the latest time that it may see; None to sample without times.
+        seeds: Their ids, by node type.
+        seed_times: For each its time, or None to sample without times.
 
     Attributes:
         seeds: The ids of the batch's seeds. Without times, each stands once.
@@ -51,18 +57,18 @@ class Hops:
     def __init__(
         self,
         partitions: Partitions,
-        weighted: bool,
+        draw: Draw,
+        options: Options,
         key: int,
-        seed_type: NodeType,
-        seeds: Array,
-        latest: Array | None,
+        seeds: dict[str, Array],
+        seed_times: Array | None,
     ) -> None:
-        if latest is None:
-            seeds = seeds[np.sort(np.unique(seeds, return_index=True)[1])]
-        self.seeds, self.rng = seeds.copy(), np.random.default_rng(key % 2**64)
-        self._partitions, self._weighted, self._latest = partitions, weighted, latest
-        self._key, self._seed_type, self._seeds = key, seed_type, seeds
+        self._subgraph = Subgraph(partitions.schema, seeds, seed_times is not None)
+        self._partitions, self._options, self._seed_times = partitions, options, seed_times
+        self._draw, self._key, self._seeds = draw, key, seeds
         self._answers: list[Edges] = []
+        self.seeds, _ = self.frontier([])
+        self.rng = np.random.default_rng(key % 2**64)
 
     def frontier(self, found: Found, node_type: str | None = None) -> tuple[Array, Array | None]:
         """Tell which nodes the next hop's edges may end in.
@@ -89,12 +95,9 @@ class Hops:
             >>> next(iter(raysample.RecipeLoader(ring, TwoHops(), [3]))).n_id
             tensor([3, 2, 1])
         """
-        schema, is_timed = self._partitions.schema, self._latest is not None
-        table = self._seed_type if node_type is None else schema.node_type(node_type)
-        ids, owners = Subgraph(schema, self._seed_type, self._seeds, is_timed, found).frontier(
-            table
-        )
-        return ids, owners if is_timed else None
+        self._subgraph.follow(found)
+        key = next(iter(self._seeds)) if node_type is None else node_type
+        return self._subgraph.frontier(self._partitions.schema.node_type(key))
 
     def ask(
         self,
@@ -102,6 +105,7 @@ class Hops:
         fanout: int,
         *,
         replace: bool = False,
+        shared: int | None = None,
         seed: ArrayLike | None = None,
         edge_type: EdgeTypeKey | None = None,
     ) -> Edges:
@@ -111,6 +115,9 @@ class Hops:
             nodes: Their ids. A node that stands several times draws anew each time.
             fanout: How many edges each draws, or -1 for all.
             replace: Whether to draw with replacement.
+            shared: A number, for layer-neighbor sampling. In all of a batch's calls with that
+                number, a source has one random number, so nodes tend to draw the same neighbors.
+                `fanout` is then the expected number of edges, and each edge has a `norm`.
             seed: For each node, the position of the seed that it serves. Needed when sampling by
                 time: a node sees only that seed's past.
             edge_type: Needed if the graph has several.
@@ -133,34 +140,67 @@ class Hops:
         table = schema.edge_type(edge_type)
         nodes = checked_ids(nodes, schema.ends(table.key)[1].count, "nodes").reshape(-1)
         owners = None
-        if seed is not None or self._latest is not None:
-            owners = checked_owners(seed, len(nodes), len(self._seeds))
-        key = np.full(len(nodes), random.make_key(self._key, len(self._answers) + 1))
-        is_asked = np.array([other == table for other in schema.edge_types])
+        if seed is not None or self._seed_times is not None:
+            owners = checked_owners(seed, len(nodes), self._subgraph.num_seeds)
+        if shared is None:
+            keys = np.full(len(nodes), random.make_key(self._key, len(self._answers) + 1))
+            keys = random.fold_each(keys, np.arange(len(nodes)))
+        else:
+            check_shared(self._partitions, replace)
+            key = random.make_key(self._key, checked_count(shared, "shared"), table.key[0])
+            keys = np.full(len(nodes), key)
+        latest, after = self._visible_times(table, owners)
+        is_asked = np.array([other.id == table.id for other in schema.edge_types])
         query = Query(
             fanouts=is_asked * checked_count(fanout, "fanout", -1),
             nodes=Ragged(nodes.astype(schema.index_dtype), offsets(is_asked * len(nodes))),
-            keys=random.fold_each(key, np.arange(len(nodes))),
-            latest=NO_TIMES if self._latest is None else self._latest[owners],
-            after=NO_TIMES,
+            keys=keys,
+            latest=latest,
+            after=after,
             replace=bool(replace),
             last=False,
-            weighted=self._weighted,
+            weighted=self._options.weighted,
             banned=None,
             sieve=None,
+            shared=shared is not None,
         )
-        ptr, src, e_id = self._partitions.draw(query)
+        ptr, src, e_id, *norm = self._draw(query)
         asked = Ragged(src, ptr).row_of_each()
-        src, dst, e_id = (ids.astype(np.int64) for ids in (src, nodes[asked], e_id))
-        edges = Edges(src, dst, e_id, None if owners is None else owners[asked], table.key, asked)
-        self._answers.append(edges)
+        dst = buffers.take(nodes.astype(np.int64, copy=False), asked)
+        src, e_id = (_joined([ids], np.int64) for ids in (src, e_id))
+        owners = None if owners is None else owners[asked]
+        self._answers.append(edges := Edges(src, dst, e_id, owners, table.key, asked, *norm))
         return edges
 
-    def check_past(self, found: Found) -> None:
+    def _visible_times(self, table: EdgeType, owners: Array | None) -> tuple[Array, Array]:
+        """A query's `latest` and `after`, for nodes that serve these seeds."""
+        schema, options, stamps = self._partitions.schema, self._options, self._seed_times
+        if stamps is None or schema.times is None:
+            return NO_TIMES, NO_TIMES
+        latest = times.visible_key(stamps, schema, table.id in options.strict)[owners]
+        if options.window is None:
+            return latest, NO_TIMES
+        return latest, times.key_before_window(stamps, options.window, schema.times.kind)[owners]
+
+    def sample_of(self, found: Found) -> _Sample:
+        """The sample of what the recipe has returned."""
+        self._subgraph.follow(found)
+        if self._seed_times is not None:
+            self._check_past(found)
+        return self._subgraph.fields()
+
+    def _check_past(self, found: Found) -> None:
         """A seed's subgraph may hold only what the partitions have shown to that seed."""
-        schema, count = self._partitions.schema, len(self._seeds)
+        answers = set(map(id, self._answers))
+        own_making = [e for hop in found for e in edges_of(hop) if id(e) not in answers]
+        if not own_making:
+            return
+        schema, count = self._partitions.schema, self._subgraph.num_seeds
         shown: dict[str, list[Array]] = {table.id: [np.empty(0, int)] for table in schema.tables}
-        shown[self._seed_type.id].append(self._seeds * count + np.arange(count))
+        first = 0
+        for key, seeds in self._seeds.items():
+            owners, first = first + np.arange(len(seeds)), first + len(seeds)
+            shown[schema.node_type(key).id].append(seeds.astype(np.int64) * count + owners)
 
         def contents(edges: Edges) -> dict[str, Array]:
             """By table: the ids, each combined with its seed."""
@@ -174,13 +214,25 @@ class Hops:
         for edges in self._answers:
             for id_, codes in contents(edges).items():
                 shown[id_].append(codes)
-        for edges in (e for hop in found for e in ([hop] if isinstance(hop, Edges) else hop)):
+        for edges in own_making:
             for id_, codes in contents(edges).items():
                 if not np.isin(codes, np.concatenate(shown[id_])).all():
                     raise ValueError(
                         "The recipe gives a seed a node or an edge that `hops.ask` has not shown "
                         "to that seed, and that may lie in its future"
                     )
+
+
+def check_shared(partitions: Partitions, replace: bool) -> None:
+    if replace:
+        raise ValueError("'replace' is True, but layer-neighbor sampling takes each edge once")
+    if partitions.kernel == "pyg-lib":
+        raise ValueError("kernel='pyg-lib' cannot honour layer-neighbor sampling")
+
+
+def _joined(pieces: list[Array], dtype: DTypeLike) -> Array:
+    out = buffers.empty(sum(map(len, pieces)), dtype)
+    return np.concatenate(pieces, out=out) if pieces else out
 
 
 class Recipe(Protocol):
@@ -219,38 +271,55 @@ class Recipe(Protocol):
         """
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class CustomRecipe:
     """Runs a user's recipe for each step of a group."""
 
     partitions: Partitions
-    weighted: bool
+    options: Options
     inputs: NodeInputs
     recipe: Recipe
 
     def sample(self, group: Group, narrow: bool = False) -> Block:
-        schema, inputs, samples, size = self.partitions.schema, self.inputs, [], 0
-        for step, key in enumerate(group.keys.tolist()):
-            positions, latest = group.inputs.row(step), None
-            if inputs.times is not None:
-                latest = times.visible_key(inputs.times[positions], schema, strict=False)
-            seeds = inputs.nodes[positions].astype(np.int64)
-            is_timed = latest is not None
-            hops = Hops(self.partitions, self.weighted, key, inputs.node_type, seeds, latest)
-            found = self.recipe.sample(hops)
-            samples.append(Subgraph(schema, inputs.node_type, seeds, is_timed, found).fields())
-            if is_timed:
-                hops.check_past(found)
-            if (size := size + sum(ids.nbytes for ids in samples[-1].values())) > group.room:
+        samples, size = [], 0
+        for sample in self._samples(group):
+            samples.append(sample)
+            if sample.keys() != samples[0].keys():
+                raise ValueError("A recipe must give its edges a 'norm' in all batches or in none")
+            size += 8 * sum(len(piece) for pieces in sample.values() for piece in pieces)
+            if size > group.room:
                 raise TooLargeError(size * len(group.keys) // len(samples), "'batch_size'")
-        dtype = schema.index_dtype if narrow else np.int64
-        rows = {name: [sample[name].astype(dtype) for sample in samples] for name in samples[0]}
-        return {name: Ragged.of(one) for name, one in rows.items()} | inputs.fields(group.inputs)
+        block, id_dtype = {}, self.partitions.schema.index_dtype if narrow else np.int64
+        for field in samples[0]:
+            rows = [sample[field] for sample in samples]
+            dtype = np.float32 if field[1] == NORM else id_dtype
+            values = _joined([piece for pieces in rows for piece in pieces], dtype)
+            block[field] = Ragged(values, offsets([sum(map(len, pieces)) for pieces in rows]))
+        return block | self.inputs.fields(group.inputs)
+
+    def _samples(self, group: Group) -> Iterator[_Sample]:
+        def draw(query: Query) -> Drawn:
+            return self.partitions.draw(query._replace(room=group.room))
+
+        tasks = [partial(self._sample, group, step) for step in range(len(group.keys))]
+        if not self.partitions.is_served or len(tasks) == 1:
+            yield from (task(draw) for task in tasks)
+            return
+        for first in range(0, len(tasks), _STEPS_AT_ONCE):
+            yield from in_lockstep(draw, tasks[first : first + _STEPS_AT_ONCE])
+
+    def _sample(self, group: Group, step: int, draw: Draw) -> _Sample:
+        inputs, positions, key = self.inputs, group.inputs.row(step), group.keys.item(step)
+        seeds = {inputs.node_type.key: inputs.nodes[positions]}
+        seed_times = None if inputs.times is None else inputs.times[positions]
+        hops = Hops(self.partitions, draw, self.options, key, seeds, seed_times)
+        return hops.sample_of(self.recipe.sample(hops))
 
     def identity(self) -> dict[str, str]:
         found = {
             "recipe": digest(type(self.recipe).__name__),
-            "weight_attr": digest(self.weighted),
+            "weight_attr": digest(self.options.weighted),
+            "time_strict/time_window": digest(sorted(self.options.strict), self.options.window),
         }
         for field in fields(self.recipe):  # type: ignore[arg-type]
             found[f"recipe.{field.name}"] = _deep_digest(getattr(self.recipe, field.name))

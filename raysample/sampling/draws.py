@@ -1,11 +1,11 @@
 """What the hop loop asks of the partitions for one hop, and how they answer."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
-from raysample.kernels import augment, book, buffers, columns, hop, pairs, ragged
+from raysample.kernels import augment, book, buffers, columns, hop, labor, pairs, ragged
 from raysample.kernels.jit import Array
 from raysample.kernels.ragged import Ragged
 from raysample.kernels.sieve import Sieve
@@ -35,6 +35,15 @@ class Banned(NamedTuple):
     sources: Array  # index, sorted within a range; or there `~id` of single edges
 
 
+class Normed(NamedTuple):
+    """The answer to a query with `shared`: a `Drawn`, and a factor for each of its edges."""
+
+    ptr: Array
+    sources: Array
+    edge_ids: Array
+    norms: Array  # float32
+
+
 class Query(NamedTuple):
     """Draw in-edges for each of a frontier's `n` nodes. Times are keys, and may be empty."""
 
@@ -50,6 +59,7 @@ class Query(NamedTuple):
     sieve: Sieve | None  # sources that it rejects may be left out
     places: Array = NO_PLACES  # int64 [n], once they are looked up, in a store with an order
     room: int = MEMORY  # the bytes that the edges may take
+    shared: bool = False  # layer-neighbor sampling, which knows no `replace`, `last`, bans or sieve
 
     @property
     def locations(self) -> Array:
@@ -131,17 +141,25 @@ class Columns:
         room = count * max(fanouts) if 0 <= min(fanouts) <= max(fanouts) <= _ROOMY_FANOUT else 0
         if query.sieve:
             room = _SIFTED_EDGES * count + hop.SIFTED_AT_ONCE
+        elif query.shared:  # a fan-out is only the expected number of edges
+            room += room // 4
+        asked = query.fanouts, *query.nodes, query.places, query.keys, query.latest, query.after
         while True:
             room = min(room, most)
             edges = buffers.empty((2, room), self._schema.index_dtype)
-            total = hop.draw_edges(
-                *self.arrays, query.fanouts, *query.nodes, query.places, query.keys, query.latest,
-                query.after, query.replace, query.last, filters, query.sieve, ptr, edges,
-            )  # fmt: skip
+            if query.shared:
+                norms = buffers.empty(room, np.float32)
+                total = labor.draw_shared(*self.arrays, *asked, filters, ptr, edges, norms)
+            else:
+                total = hop.draw_edges(
+                    *self.arrays, *asked, query.replace, query.last, filters, query.sieve, ptr,
+                    edges,
+                )  # fmt: skip
             if total < 0:
                 raise _damage(self._schema.edge_types[~total])
             if total <= room:
-                return Drawn(ptr, edges[0, :total], edges[1, :total])
+                drawn = Drawn(ptr, edges[0, :total], edges[1, :total])
+                return cast(Drawn, Normed(*drawn, norms[:total])) if query.shared else drawn
             if total > most and (room == most or not query.sieve):  # a sieve's total is a guess
                 raise too_many_edges(total)
             room = total
@@ -241,7 +259,9 @@ def merged(query: Query, shares: Sequence[Array], answers: Sequence[Drawn]) -> D
     if int(ptr[-1]) * EDGE_BYTES > query.room:
         raise too_many_edges(ptr[-1])
     whole = Drawn(ptr, *buffers.empty((2, ptr[-1]), query.nodes.values.dtype))
+    if query.shared:
+        whole = cast(Drawn, Normed(*whole, buffers.empty(ptr[-1], np.float32)))
     for entries, answer in zip(shares, answers):
-        ragged.scatter_runs(answer.sources, answer.ptr, entries, whole.sources, ptr)
-        ragged.scatter_runs(answer.edge_ids, answer.ptr, entries, whole.edge_ids, ptr)
+        for values, out in zip(answer[1:], whole[1:]):
+            ragged.scatter_runs(values, answer.ptr, entries, out, ptr)
     return whole

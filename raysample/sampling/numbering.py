@@ -50,8 +50,13 @@ def number(counts: Array, ends: Array, known: Ragged, ids: Ragged, grow: bool = 
     return Ragged(nodes[: ptr[-1]], ptr)
 
 
+def number_row(count: int, known: Array, ids: Array, grow: bool = True) -> Array:
+    """`number`, for one batch's nodes of one type."""
+    rows = Ragged.of_row(known), Ragged.of_row(ids)
+    return number(np.array([count]), _ONE_TYPE, *rows, grow).values
+
+
 def distinct(ids: Array, count: int) -> tuple[Array, Array]:
     """The distinct ids in order of appearance, and the position of each id among them."""
-    positions = Ragged.of_row(ids.copy())
-    nothing = Ragged(positions.values[:0], np.zeros(2, np.int64))
-    return number(np.array([count]), _ONE_TYPE, nothing, positions).values, positions.values
+    positions = ids.copy()
+    return number_row(count, positions[:0], positions), positions

@@ -1,6 +1,6 @@
 """One loader of each kind, for the tests that all must pass."""
 
-from raysample import LinkNeighborLoader, MultiViewLoader, NeighborLoader, RecipeLoader
+from raysample import LaborLoader, LinkNeighborLoader, MultiViewLoader, NeighborLoader, RecipeLoader
 from tests.graphs import RATES
 from tests.loaders.recipes import Neighbors
 
@@ -33,4 +33,9 @@ def custom(graph, **more):
     return RecipeLoader(graph, Neighbors((2, 2)), "user", 12, **options)
 
 
-KINDS = [nodes, links, padded_links, views, custom]
+def labor(graph, **more):
+    options = {"batch_size": 8, "shuffle": True, "seed": 0} | more
+    return LaborLoader(graph, [3, 2], "user", time_attr=False, weight_attr="edge_weight", **options)
+
+
+KINDS = [nodes, links, padded_links, views, custom, labor]

@@ -1,6 +1,8 @@
 """Users' own recipes."""
 
+import threading
 from dataclasses import dataclass
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -9,6 +11,9 @@ from hypothesis import strategies as st
 
 import raysample
 from raysample import Edges, NeighborLoader, RecipeLoader, open_graph
+from raysample.kernels.ragged import Ragged
+from raysample.sampling.block import Group
+from raysample.sampling.partitions import LocalPartitions
 from tests import oracle
 from tests.graphs import pairs_of, plain_graph, same, stored, typed_graph
 from tests.loaders.recipes import Neighbors
@@ -99,3 +104,54 @@ def test_a_made_up_edge_has_no_entry_of_a_list():
     data.edge_name = [str(edge) for edge in range(data.num_edges)]
     batch = next(iter(RecipeLoader(data, Calls(lambda hops: [Edges([1, 2], [0, 0], [-1, 4])]))))
     assert batch.edge_name == [None, "4"]
+
+
+def test_a_recipe_may_go_back_on_its_hops():
+    def second_thoughts(hops):
+        hops.frontier([Edges([7], [0]), Edges([8], [7])])
+        first = [Edges([5, 3], [0, 0], norm=[2.0, 0.5]), Edges([3], [0])]
+        assert hops.frontier([first])[0].tolist() == [5, 3]
+        return [first, Edges([0], [3])]
+
+    batch = RecipeLoader(plain_graph(), Calls(second_thoughts))([0])
+    assert batch.n_id.tolist() == [0, 5, 3] and batch.edge_norm.tolist() == [2, 0.5, 1, 1]
+
+
+def wander(hops):
+    """Batches differ in how often and how they ask."""
+    found = []
+    for _ in range(hops.rng.integers(1, 4)):
+        nodes, _ = hops.frontier(found)
+        found.append(hops.ask(nodes, int(hops.rng.integers(3)), replace=hops.seeds[0] % 2))
+    return found
+
+
+def sample_steps(function, is_served, draw=LocalPartitions.draw):
+    """Eighty steps as one group, and the number of calls to the partitions."""
+    recipe = RecipeLoader(plain_graph(), Calls(function))._recipe()
+    group = Group(Ragged.of_matrix(np.arange(160).reshape(80, 2)), np.arange(80), np.zeros(80, int))
+    with (
+        mock.patch.object(LocalPartitions, "is_served", is_served),
+        mock.patch.object(LocalPartitions, "draw", autospec=True, side_effect=draw) as calls,
+    ):
+        block = recipe.sample(group)
+    return {
+        name: [part.tolist() for part in rows] for name, rows in block.items()
+    }, calls.call_count
+
+
+def test_batches_share_their_calls_to_actors():
+    (alone, many), (together, few) = sample_steps(wander, False), sample_steps(wander, True)
+    assert together == alone and few < many / 3
+
+
+@pytest.mark.parametrize("where", ["recipe", "partitions"])
+def test_an_error_leaves_no_batch_waiting(where):
+    def fails_once(hops):
+        hops.ask(hops.seeds, 1)
+        return [hops.ask(hops.seeds, 1 // int(hops.seeds[0] != 10))]
+
+    arguments = (fails_once, True) if where == "recipe" else (wander, True, ZeroDivisionError)
+    with pytest.raises(ZeroDivisionError):
+        sample_steps(*arguments)
+    assert not [thread for thread in threading.enumerate() if thread.name.startswith("recipe")]
