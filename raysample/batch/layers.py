@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import accumulate, pairwise
-from typing import Any, cast
+from typing import Any, TypeAlias, cast
 
 import torch
 from torch import Tensor
@@ -12,6 +12,8 @@ from torch_geometric.data import Data, HeteroData
 from torch_geometric.typing import EdgeType
 
 from raysample.batch.payload import csr
+
+Pair: TypeAlias = tuple[Tensor | None, Tensor | None]
 
 NO_HOPS = (
     "This batch cannot be trimmed: it has no 'num_sampled_nodes' and 'num_sampled_edges'. "
@@ -64,6 +66,27 @@ class Layer:
             key: _adjacency(edges, num_dst[key[2]], num_src[key[0]], dtype[key[0]])
             for key, edges in self.edge_index.items()
         }
+
+    def bipartite(self, x: Tensor | Mapping[str, Tensor]) -> Pair | dict[EdgeType, Pair]:
+        """Pair the rows of the sources with those of the destinations, as PyG's layers take them.
+
+        Args:
+            x: The previous layer's output. With types, a dict by node type.
+
+        Returns:
+            (sources, destinations). With types, that for each edge type, as `HeteroConv` takes
+            it; None stands for a node type that `x` lacks.
+
+        Example:
+            >>> batch = raysample.NeighborLoader(raysample.ring_graph(), [1, 1])([3])
+            >>> [len(rows) for rows in raysample.layers(batch)[0].bipartite(batch.x)]
+            [3, 2]
+        """
+        num_dst = cast(Any, self.num_dst)
+        if not isinstance(x, Mapping):
+            return x, x[:num_dst]
+        destinations = {key: rows[: num_dst[key]] for key, rows in x.items()}
+        return {key: (x.get(key[0]), destinations.get(key[2])) for key in self.edge_index}
 
 
 def _adjacency(edge_index: Tensor, num_dst: int, num_src: int, dtype: torch.dtype) -> Tensor:

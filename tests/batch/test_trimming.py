@@ -1,9 +1,18 @@
 import pytest
 import torch
-from torch_geometric.nn import GATConv, SAGEConv
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from torch_geometric.nn import GATConv, GraphConv, HeteroConv, SAGEConv
 from torch_geometric.utils import to_torch_csr_tensor
 
-from raysample import LinkNeighborLoader, NeighborLoader, TrimToLayer, layers, trim_to_layer
+from raysample import (
+    LaborLoader,
+    LinkNeighborLoader,
+    NeighborLoader,
+    TrimToLayer,
+    layers,
+    trim_to_layer,
+)
 from tests.graphs import FOLLOWS, RATED, RATES, plain_graph, typed_graph
 
 
@@ -36,7 +45,7 @@ def layered(convs, batch, form):
     h = batch.x
     for conv, layer in zip(convs, layers(batch)):
         assert layer.num_src == len(h) and batch.edge_index[:, layer.edges].equal(layer.edge_index)
-        h = conv((h, h[: layer.num_dst]), getattr(layer, form)).tanh()
+        h = conv(layer.bipartite(h), getattr(layer, form)).tanh()
     return result(h, convs)
 
 
@@ -89,6 +98,37 @@ def test_types_are_trimmed_alike_and_keep_their_keys(fanouts):
     expected = result(whole["user"][:6], convs)
     torch.testing.assert_close(result(cut["user"][:6], convs), expected)
     torch.testing.assert_close(result(bipartite["user"], convs), expected)
+
+
+@settings(max_examples=20)
+@given(
+    st.lists(st.tuples(*[st.integers(0, 3)] * 3), min_size=1, max_size=3),
+    st.sampled_from([(NeighborLoader, "user"), (LaborLoader, "item"), (LinkNeighborLoader, RATES)]),
+    st.sampled_from([{}, {"time_attr": "edge_time"}, {"pad": True}]),
+    st.sampled_from(["adj_t", "edge_index"]),
+)
+def test_a_typed_model_on_layers_is_the_untrimmed_one(hops, inputs, options, form):
+    """Fan-outs of 0 leave types without nodes or edges, in some hops or in all."""
+    (kind, seeds), data = inputs, typed_graph()
+    fanouts = dict(zip(data.edge_types, map(list, zip(*hops))))
+    options = {} if kind is LaborLoader else options
+    times = {"input_time": 12} if kind is NeighborLoader and "time_attr" in options else {}
+    batch = next(iter(kind(data, fanouts, seeds, batch_size=6, seed=0, **options, **times)))
+    torch.manual_seed(0)
+    convs = torch.nn.ModuleList(
+        HeteroConv({key: GraphConv(5, 5, "mean") for key in data.edge_types}) for _ in hops
+    )
+    weights = {key: batch[key].get("edge_norm") for key in data.edge_types}
+    weights = weights if kind is LaborLoader and form == "edge_index" else {}
+    whole = h = batch.x_dict
+    for conv, layer in zip(convs, layers(batch), strict=True):
+        assert layer.num_src == {key: len(rows) for key, rows in h.items()}
+        whole = conv(whole, batch.edge_index_dict, edge_weight_dict=weights)
+        kept = {key: values[layer.edges[key]] for key, values in weights.items()}
+        h = conv(layer.bipartite(h), getattr(layer, form), edge_weight_dict=kept)
+        whole, h = ({key: rows.tanh() for key, rows in one.items()} for one in (whole, h))
+    expected = torch.cat([whole[key][: batch[key].num_sampled_nodes[0]] for key in h])
+    torch.testing.assert_close(result(torch.cat([*h.values()]), convs), result(expected, convs))
 
 
 def test_adj_t_has_the_dtype_of_x():
