@@ -16,7 +16,7 @@ from typing import Any
 from unittest import mock
 
 from benchmarks import cases, graphs, report
-from benchmarks.others import VIEW_BATCHES, VIEW_SHARE
+from benchmarks.others import LABOR_BATCHES, VIEW_BATCHES, VIEW_SHARE
 from benchmarks.timing import run
 
 
@@ -49,10 +49,23 @@ def views(found: dict[str, list[Any]]) -> None:
 
 
 def step(found: dict[str, list[Any]]) -> None:
-    own = run(None, "others", "step")
-    found["rows"].append(
-        report.row("Three-layer GraphSAGE step", "PyG `trim_to_layer`", own["peer"], own["ours"], 4)
-    )
+    for name, work, target in (
+        ("step", "Three-layer GraphSAGE step", 4),
+        ("typed_step", "The same with two node types and four edge types", 3),
+    ):
+        ms = run(None, "others", name)
+        found["rows"].append(
+            report.row(work, "PyG `trim_to_layer`", ms["peer"], ms["ours"], target)
+        )
+
+
+def labor(found: dict[str, list[Any]]) -> None:
+    peers = run("dgl", "peers.graphbolt_labor", json.dumps(LABOR_BATCHES))
+    for (size, fanouts), peer, ours in zip(
+        LABOR_BATCHES.items(), peers, run(None, "others", "labor")
+    ):
+        cell = {"name": f"LABOR (peer: GraphBolt), {size} x {fanouts}", "peer": peer, "ours": ours}
+        found["cells"].append(cell | {"targets": {"sampler": 3} if size == 1024 else {}})
 
 
 def machines(found: dict[str, list[Any]]) -> None:
@@ -115,7 +128,7 @@ def cuts(found: dict[str, list[Any]]) -> None:
 def learning(found: dict[str, list[Any]]) -> None:
     from benchmarks import learning
 
-    found["limits"] += learning.limits("cora") + learning.limits("github")
+    found["limits"] += learning.limits("cora") + learning.limits("github") + learning.labor_limits()
 
 
 def network(graph: str, found: dict[str, list[Any]]) -> None:
@@ -158,7 +171,7 @@ def scale(found: dict[str, list[Any]]) -> None:
 
 
 PARTS: dict[str, Any] = {case.graph: partial(loaders, case.graph) for case in cases.CASES}
-PARTS |= {part.__name__: part for part in (views, step, machines, start, build, scale, bess)}
+PARTS |= {part.__name__: part for part in (views, labor, step, machines, start, build, scale, bess)}
 PARTS |= {part.__name__: part for part in (order, cuts, learning, probes, cold, huge, growth)}
 PARTS |= {f"network-{name}": partial(network, name) for name in ("communities", "github", "large")}
 

@@ -1,4 +1,5 @@
 """Test accuracy of GraphSAGE on four ranks: with one shuffle, with near shares, and with int8.
+And on one rank, with `LaborLoader` beside `NeighborLoader`.
 
 `github` has no labels or features here. Its classes are 16 parts that METIS cuts, so that each rank
 sees few of them, and a node's features are its class's random centre under heavy noise.
@@ -16,7 +17,7 @@ import scipy.sparse
 import torch
 import torch.distributed as dist
 from torch_geometric.data import Data
-from torch_geometric.nn import GraphSAGE
+from torch_geometric.nn import GraphConv, GraphSAGE
 
 import raysample
 from benchmarks import graphs
@@ -82,7 +83,10 @@ def limits(name: str) -> list[list[Any]]:
         raysample.write_graph(data, folder / "int8", RANKS, locality=True, compress={"x": "int8"})
         torch.multiprocessing.spawn(_rank, (name, folder), RANKS)
         found = json.loads((folder / "0.json").read_text())
-    plain = found.pop("plain")
+    return _losses(name, found.pop("plain"), found)
+
+
+def _losses(name: str, plain: float, found: dict[str, float]) -> list[list[Any]]:
     return [
         [
             f"Accuracy lost on `{name}` with {setting}: {ours:.1f}% against {plain:.1f}%",
@@ -92,3 +96,43 @@ def limits(name: str) -> list[list[Any]]:
         ]
         for setting, ours in found.items()
     ]
+
+
+def _accuracy_with(kind: type, data: Data, seed: int, use_norms: bool = False) -> float:
+    """`GraphConv` with a mean is GraphSAGE's layer, but takes a factor for each edge."""
+    epochs, batch_size = _TRAINING["github"]
+    torch.manual_seed(seed)
+    first, last = GraphConv(32, 64, "mean"), GraphConv(64, 16, "mean")
+    optimizer = torch.optim.Adam([*first.parameters(), *last.parameters()], 0.01, weight_decay=5e-4)
+
+    def scores(graph: Data, norms: torch.Tensor | None, dropout: float) -> torch.Tensor:
+        h = torch.dropout(first(graph.x, graph.edge_index, norms).relu(), dropout, True)
+        return last(h, graph.edge_index, norms)
+
+    loader = kind(
+        data, [10, 5], "train_mask", batch_size=RANKS * batch_size, shuffle=True, seed=seed
+    )
+    for batch in (batch for _ in range(epochs) for batch in loader):
+        found = scores(batch, batch.edge_norm if use_norms else None, 0.5)[: batch.batch_size]
+        optimizer.zero_grad()
+        torch.nn.functional.cross_entropy(found, batch.y[: batch.batch_size]).backward()
+        optimizer.step()
+    with torch.no_grad():
+        is_right = scores(data, None, 0).argmax(1) == data.y
+    return 100 * is_right[data.test_mask].float().mean().item()
+
+
+def labor_limits() -> list[list[Any]]:
+    data = _github(Path())
+
+    def mean(kind: type, use_norms: bool = False) -> float:
+        return float(np.mean([_accuracy_with(kind, data, seed, use_norms) for seed in SEEDS]))
+
+    return _losses(
+        "github",
+        mean(raysample.NeighborLoader),
+        {
+            "`LaborLoader` and its `edge_norm`": mean(raysample.LaborLoader, use_norms=True),
+            "`LaborLoader` and a plain mean": mean(raysample.LaborLoader),
+        },
+    )

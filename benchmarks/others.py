@@ -15,6 +15,7 @@ from benchmarks import cases, graphs, inputs, loaders, models
 from benchmarks.cases import LARGE
 
 VIEW_SHARE, VIEW_BATCHES = 0.2, (1024, 128)
+LABOR_BATCHES = {1024: [15, 10, 5], 128: [10, 5]}
 
 
 def _median_ms(work: Callable[[], Any], rounds: int = 3) -> float:
@@ -35,6 +36,35 @@ def step() -> dict[str, float]:
         "ours": _median_ms(lambda: models.layered_step(convs, batch)),
         "peer": _median_ms(lambda: models.trimmed_step(convs, batch)),
     }
+
+
+def typed_step() -> dict[str, float]:
+    """The same with two node types and four edge types."""
+    (case,) = cases.chosen("^4 edge types, 1024")
+    batch = next(iter(loaders.loader_of(raysample.open_graph(graphs.store(case.graph)), case)))
+    convs = models.typed_sage(batch.edge_types)
+    return {
+        "ours": _median_ms(lambda: models.typed_layered_step(convs, batch)),
+        "peer": _median_ms(lambda: models.typed_trimmed_step(convs, batch)),
+    }
+
+
+def labor() -> list[dict[str, Any]]:
+    """`LaborLoader`. Its sampler is the loader on one thread, without attributes."""
+    found: list[dict[str, Any]] = [{} for _ in LABOR_BATCHES]
+    graph = raysample.open_graph(path := graphs.store("large"))
+    for interface in loaders.INTERFACES:
+        graph = raysample.serve_graph(path) if interface == "ray" else graph
+        options = {"attrs": [], "num_workers": 1} if interface == "sampler" else {"attrs": ["x"]}
+        for timings, (batch_size, fanouts) in zip(found, LABOR_BATCHES.items()):
+            loader = raysample.LaborLoader(
+                graph, fanouts, time_attr=False, batch_size=batch_size, shuffle=True,
+                drop_last=True, **options, **inputs.seeds(LARGE),
+            )  # fmt: skip
+            timings[interface] = loaders.time_loader(
+                loader, "process" if interface == "sampler" else interface
+            )
+    return found
 
 
 def convert() -> dict[str, float]:
@@ -114,5 +144,6 @@ def start(pattern: str = "cora") -> dict[str, float]:
 
 
 if __name__ == "__main__":
-    parts = {own.__name__: own for own in (step, convert, views, view_memory, remote, start)}
+    functions = step, typed_step, labor, convert, views, view_memory, remote, start
+    parts = {function.__name__: function for function in functions}
     print(json.dumps(parts[sys.argv[1]](*sys.argv[2:])))  # type: ignore[operator]
