@@ -21,7 +21,7 @@ NO_HOPS = (
 )
 _REORDERED = (
     "This batch cannot be trimmed: its edges are not in hop order, sorted by destination. Did a "
-    "transform sort or coalesce them?"
+    "transform sort or coalesce them, or does 'sample_direction' follow out-edges?"
 )
 
 

@@ -20,6 +20,7 @@ from raysample.loaders.types import (
     Transform,
     WorkerOptions,
 )
+from raysample.sampling.block import SEEDS
 from raysample.sampling.custom import CustomRecipe, Recipe
 
 
@@ -34,6 +35,7 @@ class RecipeLoader(Loader):
         time_attr: The attribute with the times. False ignores a store's.
         weight_attr: An edge attribute, to draw in proportion to it.
         transform: Runs on each batch, on your thread.
+        resample: Whether epochs differ. False gives each the same batches, for evaluation.
         batch_size: The inputs in a batch, on each rank.
         shuffle: Whether each epoch has a new order.
         sampler: A torch sampler of positions among the inputs.
@@ -68,6 +70,7 @@ class RecipeLoader(Loader):
         time_attr: TimeAttr = None,
         weight_attr: str | None = None,
         transform: Transform = None,
+        resample: bool = True,
         batch_size: int | None = 1,
         shuffle: bool | None = False,
         sampler: Iterable[Any] | None = None,
@@ -92,8 +95,8 @@ class RecipeLoader(Loader):
         seeds = inputs.split_type(graph.schema, input_nodes)
         checked = inputs.node_inputs(graph, *seeds, input_time, None, time_attr)
         options = usual.options(checked.times is not None)
-        self._custom = CustomRecipe(graph.partitions, options, checked, recipe)
-        order = Order(batch_size, shuffle, sampler, batch_sampler, drop_last, generator)
+        self._custom = CustomRecipe(graph.partitions, options, {SEEDS: checked}, recipe)
+        order = Order(batch_size, shuffle, sampler, batch_sampler, drop_last, generator, resample)
         super().__init__(
             data, graph, len(checked), order,
             seed=seed, device=device, attrs=attrs, transform=transform,
@@ -101,4 +104,6 @@ class RecipeLoader(Loader):
         )  # fmt: skip
 
     def _recipe(self) -> CustomRecipe:
+        if self.pad is not None:
+            raise ValueError("'pad' needs fan-outs, which only node and link loaders have")
         return self._custom

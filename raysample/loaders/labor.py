@@ -18,7 +18,8 @@ class LaborLoader(NeighborLoader):
     Args:
         data: A `Graph`, a `Data`, a `HeteroData`, or a (`FeatureStore`, `GraphStore`) pair.
         num_neighbors: A fan-out for each hop, or a dict of them by edge type. -1 takes all edges.
-        input_nodes: Ids, a mask or its name; with types, a type or (type, one of those).
+        input_nodes: Ids, a mask or its name; with types, a type, (type, one of those), or a dict
+            of those by type. Then `input_time` and `input_id` may be dicts too.
         input_time: A time for each seed, or one for all. By default, the seed node's own.
         replace: Only False.
         subgraph_type: Only `directional`.
@@ -36,6 +37,7 @@ class LaborLoader(NeighborLoader):
         time_window: Only what is at most this much older than the seed is visible.
         time_strict: Whether to hide what is at the seed's very time.
         input_id: What batches call each input. By default, its position.
+        resample: Whether epochs differ. False gives each the same batches, for evaluation.
         pad: Only False.
         custom_cls: A subclass of `Data` or `HeteroData` for the batches.
         batch_size: The inputs in a batch, on each rank.
@@ -57,18 +59,22 @@ class LaborLoader(NeighborLoader):
         ([3, 2, 1], [1.0, 1.0])
     """
 
-    def _recipe(self) -> CustomRecipe:  # type: ignore[override]
-        usual = super()._recipe()
-        check_shared(usual.partitions, usual.options.replace)
-        self._check(usual.options, is_timed=usual.inputs.times is not None)
-        keys = [edge_type.key for edge_type in usual.partitions.schema.edge_types]
-        fanouts = tuple(dict(zip(keys, hop)) for hop in usual.options.fanout_table.tolist())
-        return CustomRecipe(usual.partitions, usual.options, usual.inputs, Labor(fanouts))
+    def _recipe(self) -> CustomRecipe:
+        is_timed = any(inputs.times is not None for inputs in self._inputs.values())
+        partitions, options = self._graph.partitions, self.node_sampler.options(is_timed)
+        check_shared(partitions, options.replace)
+        self._check(options, is_timed)
+        keys = [edge_type.key for edge_type in partitions.schema.edge_types]
+        fanouts = tuple(dict(zip(keys, hop)) for hop in options.fanout_table.tolist())
+        return CustomRecipe(partitions, options, self._inputs, Labor(fanouts))
 
     def _check(self, options: Options, is_timed: bool) -> None:
         if options.subgraph != "directional":
             option = f"subgraph_type={options.subgraph!r}"
             reason = f"'{NORM}' holds only for the edges as they were drawn"
+        elif options.direction != "forward":
+            option = f"sample_direction={options.direction!r}"
+            reason = f"'{NORM}' is for a mean over in-edges"
         elif options.disjoint and not is_timed:
             option, reason = "disjoint=True", "its point is that seeds share their nodes"
         elif options.last:

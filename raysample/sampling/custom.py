@@ -12,7 +12,7 @@ from raysample.kernels import buffers, random
 from raysample.kernels.hashes import digest
 from raysample.kernels.jit import Array
 from raysample.kernels.ragged import Ragged, offsets
-from raysample.sampling.around_nodes import NodeInputs
+from raysample.sampling.around_nodes import NodeRecipe, joint_identity, split_by_type
 from raysample.sampling.block import Block, Field, Group
 from raysample.sampling.draws import NO_TIMES, Drawn, Query
 from raysample.sampling.lockstep import Draw, in_lockstep
@@ -272,17 +272,15 @@ class Recipe(Protocol):
 
 
 @dataclass(frozen=True)
-class CustomRecipe:
-    """Runs a user's recipe for each step of a group."""
+class CustomRecipe(NodeRecipe):
+    """Runs a user's recipe for each step of a group, in place of the fan-outs of `options`."""
 
-    partitions: Partitions
-    options: Options
-    inputs: NodeInputs
     recipe: Recipe
 
     def sample(self, group: Group, narrow: bool = False) -> Block:
+        shares = split_by_type(group.inputs, [len(inputs) for inputs in self.inputs.values()])
         samples, size = [], 0
-        for sample in self._samples(group):
+        for sample in self._samples(group, shares):
             samples.append(sample)
             if sample.keys() != samples[0].keys():
                 raise ValueError("A recipe must give its edges a 'norm' in all batches or in none")
@@ -295,23 +293,30 @@ class CustomRecipe:
             dtype = np.float32 if field[1] == NORM else id_dtype
             values = _joined([piece for pieces in rows for piece in pieces], dtype)
             block[field] = Ragged(values, offsets([sum(map(len, pieces)) for pieces in rows]))
-        return block | self.inputs.fields(group.inputs)
+        for (id_, inputs), positions in zip(self.inputs.items(), shares):
+            block |= inputs.fields(positions, id_)
+        return block
 
-    def _samples(self, group: Group) -> Iterator[_Sample]:
+    def _samples(self, group: Group, shares: list[Ragged]) -> Iterator[_Sample]:
         def draw(query: Query) -> Drawn:
             return self.partitions.draw(query._replace(room=group.room))
 
-        tasks = [partial(self._sample, group, step) for step in range(len(group.keys))]
+        tasks = [
+            partial(self._sample, key, [share.row(step) for share in shares])
+            for step, key in enumerate(group.keys.tolist())
+        ]
         if not self.partitions.is_served or len(tasks) == 1:
             yield from (task(draw) for task in tasks)
             return
         for first in range(0, len(tasks), _STEPS_AT_ONCE):
             yield from in_lockstep(draw, tasks[first : first + _STEPS_AT_ONCE])
 
-    def _sample(self, group: Group, step: int, draw: Draw) -> _Sample:
-        inputs, positions, key = self.inputs, group.inputs.row(step), group.keys.item(step)
-        seeds = {inputs.node_type.key: inputs.nodes[positions]}
-        seed_times = None if inputs.times is None else inputs.times[positions]
+    def _sample(self, key: int, positions: list[Array], draw: Draw) -> _Sample:
+        """`positions` are among each type's inputs."""
+        by_type = list(zip(self.inputs.values(), positions))
+        seeds = {inputs.node_type.key: inputs.nodes[at] for inputs, at in by_type}
+        stamps = [inputs.times[at] for inputs, at in by_type if inputs.times is not None]
+        seed_times = np.concatenate(stamps) if stamps else None
         hops = Hops(self.partitions, draw, self.options, key, seeds, seed_times)
         return hops.sample_of(self.recipe.sample(hops))
 
@@ -323,7 +328,7 @@ class CustomRecipe:
         }
         for field in fields(self.recipe):  # type: ignore[arg-type]
             found[f"recipe.{field.name}"] = _deep_digest(getattr(self.recipe, field.name))
-        return found | self.inputs.identity
+        return found | joint_identity({id_: one.identity for id_, one in self.inputs.items()})
 
 
 def _deep_digest(value: object) -> str:

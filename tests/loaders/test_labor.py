@@ -158,6 +158,29 @@ def test_the_graphs_own_edge_norm_is_not_replaced():
     assert LaborLoader(data, [-1], attrs=["x"])([0, 1]).edge_norm.unique().tolist() == [1]
 
 
+@pytest.mark.parametrize("options", [{}, {"time_attr": "edge_time", "input_time": 9}])
+def test_seeds_of_several_types_with_all_edges_are_as_usual(options):
+    seeds, options = {"item": [4, 4, 7], "user": [2, 9]}, options | {"batch_size": 2}
+
+    def contents(batch):
+        """With times, the two loaders list a hop's new nodes in different orders."""
+        nodes = {key: oracle.identities(batch[key]) for key in batch.node_types}
+        found = {
+            key: (batch[key].input_id.tolist(), nodes[key][: batch[key].batch_size])
+            for key in nodes
+        }
+        for key, store in batch.edge_items():
+            ends = zip(*store.edge_index.tolist(), store.e_id.tolist())
+            found[key] = sorted((nodes[key[0]][row], nodes[key[2]][col], e) for row, col, e in ends)
+        return found
+
+    ours, usual = (
+        list(map(contents, kind(typed_graph(), [-1, -1], seeds, **options)))
+        for kind in (LaborLoader, NeighborLoader)
+    )
+    assert len(ours) == 3 and ours == usual
+
+
 def test_a_samplers_options_count_and_belong_to_the_state():
     data = plain_graph()
     loader = LaborLoader(data, None, neighbor_sampler=NeighborSampler(data, [2]), input_id=data.y)
