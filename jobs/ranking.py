@@ -1,16 +1,20 @@
-"""Scoring a link predictor, beside the baseline that recommends what is popular."""
+"""Scoring a link predictor beside two baselines: popularity, and the look-up of earlier pairs."""
 
 from typing import Any, NamedTuple
 
 import harness
 import torch
+from rich.console import Console
+from rich.table import Table
 from torch import Tensor
+from torch_geometric.metrics import LinkPredHitRatio, LinkPredMRR, LinkPredRecall
 
 _SCORES_AT_ONCE = 1 << 24
+_RECOMMENDED = 20
 
 
 class Scored(NamedTuple):
-    """What a model made of the test events."""
+    """What a model made of a period's events."""
 
     src: Tensor  # [events]
     ends: Tensor  # [events, 1 + negatives]: the positive first
@@ -20,39 +24,81 @@ class Scored(NamedTuple):
     real: Tensor  # [events, negatives]: which are true negatives
 
 
+class Period(NamedTuple):
+    """The validation or the test."""
+
+    start: float
+    random: Scored
+    historical: Scored  # half of whose negatives are the source's earlier destinations
+    catalogue: Tensor  # [destinations, hidden], at the start
+
+
+class Counter:
+    """Counts the events that have some key, strictly before some time."""
+
+    def __init__(self, keys: Tensor, time: Tensor) -> None:
+        self.keys, key_ranks = keys.unique(return_inverse=True)
+        self.times, time_ranks = time.unique(return_inverse=True)
+        self.codes = (key_ranks * len(self.times) + time_ranks).sort().values
+
+    def before(self, keys: Tensor, time: Tensor) -> Tensor:
+        ranks = torch.searchsorted(self.keys, keys.contiguous()).clamp(max=len(self.keys) - 1)
+        first = ranks * len(self.times)
+        stop = first + torch.searchsorted(self.times, time.contiguous())
+        counts = torch.searchsorted(self.codes, stop) - torch.searchsorted(self.codes, first)
+        return counts * (self.keys[ranks] == keys)
+
+
 class History:
-    """All events of the labels' type, to tell what a node had done by some time."""
+    """All events of the labels' type, to tell what had happened by some time."""
 
     def __init__(
-        self, edge_index: Tensor, time: Tensor, split: Any, sizes: tuple[int, int], one_type: bool
+        self, edge_index: Tensor, time: Tensor, sizes: tuple[int, int], one_type: bool
     ) -> None:
         src, dst = edge_index
         order = src.argsort()
-        self.dst, self.time = dst[order], time[order]
+        self.dst, self.time, self.num_dst = dst[order], time[order], sizes[1]
         self.ptr = torch.searchsorted(src[order], torch.arange(sizes[0] + 1))
-        self.popularity = dst[time < split].bincount(minlength=sizes[1]).float()
-        ends = [edge_index.flatten()] * 2 if one_type else [src, dst]
-        self.first = [
-            time.max().repeat(size).scatter_reduce(0, own, time.repeat(1 + one_type), "amin")
-            for size, own in zip(sizes, ends)
-        ]
+        self.pairs, self.received = Counter(src * self.num_dst + dst, time), Counter(dst, time)
+        self.of_src, self.of_dst = (
+            [Counter(edge_index.flatten(), time.repeat(2))] * 2
+            if one_type
+            else [Counter(src, time), self.received]
+        )
         self.one_type = one_type
 
-    def judge(self, scored: Scored, catalogue: Tensor) -> dict[str, Any]:
-        """The figures of the model, whose rows for all destinations are `catalogue`, and those of
-        the baselines."""
-        src, ends, time, queries, scores, real = scored
-        ranks, known = (
-            self.ranks(queries, catalogue, src, ends[:, 0], time),
-            self.has_history(0, src, time),
-        )
-        is_new = ~self.has_history(1, ends, time[:, None])
-        found = figures("test", scores, real, ranks[:, 0], known)
-        found |= figures("popularity", self.popularity[ends], real, ranks[:, 1], known)
-        return found | {"no_history_auc": auc(is_new.float(), real), "test_links": len(known)}
+    def with_baselines(self, scored: Scored) -> dict[str, Tensor]:
+        """Like the model, each baseline knows all that came before an event."""
+        time, pairs = scored.time[:, None], scored.src[:, None] * self.num_dst + scored.ends
+        return {
+            "model": scored.scores,
+            "popularity": self.received.before(scored.ends, time).double(),
+            "lookup": (self.pairs.before(pairs, time) > 0).double(),
+        }
 
-    def has_history(self, end: int, nodes: Tensor, time: Tensor) -> Tensor:
-        return self.first[end][nodes] < time
+    def judge(self, name: str, period: Period) -> dict[str, Any]:
+        """The figures of the period `val` or `test`, under the names that the manual lists."""
+        random, historical = period.random, period.historical
+        has_history = self.of_src.before(random.src, random.time) > 0
+        recommended, is_new = self.recommend(period)
+        found = {}
+        for suffix, scored, rows in (
+            ("", random, torch.ones_like(has_history)),
+            ("_with_history", random, has_history),
+            ("_historical", historical, torch.ones_like(has_history)),
+        ):
+            for method, scores in self.with_baselines(scored).items():
+                figures = among_negatives(scores[rows], scored.real[rows])
+                if scored is random and method in recommended:
+                    chosen, metric = is_new & rows, LinkPredRecall(_RECOMMENDED)
+                    figures[f"recall_at_{_RECOMMENDED}"] = _measure(
+                        metric, recommended[method][chosen], random.ends[chosen, 0]
+                    )
+                prefix = _prefix(name, method)
+                found |= {f"{prefix}_{key}{suffix}": value for key, value in figures.items()}
+        is_unknown = self.of_dst.before(random.ends, random.time[:, None]) == 0
+        found[f"{_prefix(name, 'no_history')}_auc"] = auc(is_unknown.float(), random.real)
+        return found | {f"{name}_links": len(random.src)}
 
     def seen(self, src: Tensor, time: Tensor) -> Tensor:
         """For each source, the destinations that it had before its time: bool [sources, all]."""
@@ -60,54 +106,81 @@ class History:
         rows = torch.repeat_interleave(sizes)
         events = torch.arange(len(rows)) + (self.ptr[src] - sizes.cumsum(0) + sizes)[rows]
         earlier = self.time[events] < time[rows]
-        seen = torch.zeros(len(src), len(self.popularity), dtype=torch.bool)
+        seen = torch.zeros(len(src), self.num_dst, dtype=torch.bool)
         seen[rows[earlier], self.dst[events[earlier]]] = True
         if self.one_type:
             seen[torch.arange(len(src)), src] = True
         return seen
 
-    def ranks(
-        self, queries: Tensor, catalogue: Tensor, src: Tensor, dst: Tensor, time: Tensor
-    ) -> Tensor:
-        """Each event's rank among all destinations not yet seen, by the model and by popularity.
-        NaN for a repeat. Neither method recommends a destination that is new since the split."""
-        found, step = [torch.empty(0, 2)], max(_SCORES_AT_ONCE // len(catalogue), 1)
-        for own in torch.arange(len(src)).split(step) if len(src) else ():
-            seen, target = self.seen(src[own], time[own]), dst[own, None]
-            by_model = (queries[own] @ catalogue.T).masked_fill(self.popularity == 0, -torch.inf)
-            both = [
-                _rank(scores.gather(1, target), scores, ~seen.scatter(1, target, True))
-                for scores in (by_model, self.popularity.expand_as(by_model))
-            ]
-            found.append(torch.stack(both, 1).masked_fill(seen.gather(1, target), torch.nan))
-        return torch.cat(found)
+    def recommend(self, period: Period) -> tuple[dict[str, Tensor], Tensor]:
+        """For each event, the best of all destinations that its source has not had, by the model
+        and by popularity; and whether it is no repeat. Neither method recommends a destination
+        that is new since the period's start."""
+        src, ends, time, queries, *_ = period.random
+        popularity = self.dst[self.time < period.start].bincount(minlength=self.num_dst).float()
+        # In random order, so that ids break no ties.
+        ids = torch.randperm(self.num_dst, generator=torch.Generator().manual_seed(0))
+        ids = ids[popularity[ids] > 0]
+        catalogue, popularity = period.catalogue[ids], popularity[ids]
+        best: dict[str, list[Tensor]] = {"model": [], "popularity": []}
+        is_new = []
+        for rows in torch.arange(len(src)).split(max(_SCORES_AT_ONCE // self.num_dst, 1)):
+            seen = self.seen(src[rows], time[rows])
+            is_new.append(~seen.gather(1, ends[rows, :1])[:, 0])
+            seen = seen[:, ids]
+            for method, scores in (
+                ("model", queries[rows] @ catalogue.T),
+                ("popularity", popularity),
+            ):
+                top = torch.where(seen, -torch.inf, scores).topk(min(_RECOMMENDED, len(ids)))
+                best[method].append(ids[top.indices])
+        return {method: torch.cat(some) for method, some in best.items()}, torch.cat(is_new)
 
 
-def _rank(own: Tensor, others: Tensor, counts: Tensor) -> Tensor:
-    """Ties share their places."""
-    return 1 + ((others > own) & counts).sum(1) + ((others == own) & counts).sum(1) / 2
+def _prefix(period: str, method: str) -> str:
+    if method == "model":
+        return period
+    return method if period == "test" else f"{period}_{method}"
 
 
-def figures(
-    name: str, scores: Tensor, real: Tensor, ranks: Tensor, known: Tensor
-) -> dict[str, Any]:
+def _measure(metric: Any, ranked: Tensor, positives: Tensor) -> float | None:
+    """`ranked` holds each event's candidates, the best first."""
+    if not ranked.numel():
+        return None
+    metric.update(ranked, (torch.arange(len(ranked)), positives))
+    return float(metric.compute())
+
+
+def among_negatives(scores: Tensor, real: Tensor) -> dict[str, float | None]:
     """`scores` holds each event's positive and then its negatives, of which `real` marks the true
-    ones. `known` marks the events whose source has a history."""
-    found: dict[str, Any] = {}
-    for suffix, rows in (("", torch.ones_like(known)), ("_with_history", known)):
-        own, marks, places = scores[rows], real[rows], ranks[rows & ~ranks.isnan()]
-        reciprocal = 1 / _rank(own[:, :1], own[:, 1:], marks)[marks.any(1)]
-        found |= {
-            f"{name}_auc{suffix}": auc(own, marks),
-            f"{name}_mrr{suffix}": float(reciprocal.mean()) if len(reciprocal) else None,
-            f"{name}_recall_at_20{suffix}": float((places <= 20).float().mean())
-            if len(places)
-            else None,
-        }
-    return found
+    ones. Ties fall in random order, so equal scores do as well as chance."""
+    scores, real = scores[real.any(1)], real[real.any(1)]
+    scores[:, 1:][~real] = -torch.inf
+    shuffled = torch.rand(scores.shape, generator=torch.Generator().manual_seed(0)).argsort(1)
+    ranked = shuffled.gather(1, scores.gather(1, shuffled).argsort(1, descending=True))
+    metrics = {
+        "mrr": LinkPredMRR(scores.size(1)),
+        "hits_at_1": LinkPredHitRatio(1),
+        "hits_at_3": LinkPredHitRatio(3),
+        "recall_at_5": LinkPredRecall(5),
+    }
+    positives = torch.zeros(len(ranked), dtype=torch.long)
+    found = {name: _measure(metric, ranked, positives) for name, metric in metrics.items()}
+    return {"auc": auc(scores, real)} | found
 
 
 def auc(scores: Tensor, real: Tensor) -> float | None:
     positive, negative = scores[real.any(1), 0], scores[:, 1:][real]
     both = torch.cat([positive, negative])
     return harness.auc(both, torch.arange(len(both)) < len(positive))
+
+
+def show(name: str, figures: dict[str, Any]) -> None:
+    """Print the main figures of a period."""
+    metrics = "mrr", "hits_at_1", "hits_at_3", "recall_at_5", "auc"
+    table = Table(name, "negatives", *metrics, box=None)
+    for negatives, suffix in ("random", ""), ("half-historical", "_historical"):
+        for method in "model", "popularity", "lookup":
+            values = (figures[f"{_prefix(name, method)}_{metric}{suffix}"] for metric in metrics)
+            table.add_row(method, negatives, *("" if v is None else f"{v:.3f}" for v in values))
+    Console().print(table)

@@ -18,7 +18,22 @@ from raysample.kernels.hashes import digest
 
 _MOST_IDS = 1 << 20  # more nodes than this share embeddings
 _SAMPLE = 10_000  # rows from which a feature's mean and spread are estimated
-_AGE_STEPS = 16
+AGE_STEPS = 16
+
+
+def time_of(schema: Any, table: Any) -> str | None:
+    """The name of a node or edge type's times."""
+    return next((name for name in schema.times.attrs if name in table.columns), None)
+
+
+def age_of(elapsed: Tensor, span: float) -> Tensor:
+    """From 0 for the present to the last step for the graph's whole span, on a log scale."""
+    return (elapsed.float() / span * torch.e ** (AGE_STEPS - 1)).log1p()
+
+
+def younger(age: Tensor, steps: int = AGE_STEPS) -> Tensor:
+    """[ages, steps]: near 1 for the steps above an age, and near 0 for those below."""
+    return torch.sigmoid(torch.arange(steps, device=age.device) - age[:, None])
 
 
 def describe(graph: Any, hidden: int, depth: int, with_ids: bool, known_by: Any) -> dict[str, Any]:
@@ -27,15 +42,12 @@ def describe(graph: Any, hidden: int, depth: int, with_ids: bool, known_by: Any)
     if schema.times is None:
         raise ValueError("The graph has no times: build it with --time, or with 'time' in a config")
 
-    def time_of(table: Any) -> str | None:
-        return next((name for name in schema.times.attrs if name in table.columns), None)
-
     nodes, spans = {}, []
     for table in schema.tables:
         ids = torch.linspace(
             0, table.count - 1, min(table.count, _SAMPLE), dtype=torch.float64
         ).long()
-        if (time := time_of(table)) and len(ids):
+        if (time := time_of(schema, table)) and len(ids):
             stamps = graph.column((table.key, time), ids)
             spans.append(float(stamps.max() - stamps.min()))
             ids = ids[stamps < known_by]
@@ -57,7 +69,7 @@ def describe(graph: Any, hidden: int, depth: int, with_ids: bool, known_by: Any)
                 "keys": _key_digest(graph, table.key, table.count) if with_ids else None,
                 "time": time,
             }
-    edges = {table.key: time_of(table) for table in schema.edge_types}
+    edges = {table.key: time_of(schema, table) for table in schema.edge_types}
     return {
         "nodes": nodes,
         "edges": edges,
@@ -140,18 +152,18 @@ class _Relation(nn.Module):
     def __init__(self, hidden: int) -> None:
         super().__init__()
         self.gate, self.message = (
-            nn.Linear(_AGE_STEPS, 1),
-            nn.Linear(hidden + _AGE_STEPS, hidden, bias=False),
+            nn.Linear(AGE_STEPS, 1),
+            nn.Linear(hidden + AGE_STEPS, hidden, bias=False),
         )
 
     def forward(self, h: Tensor, edge_index: Tensor, age: Tensor, num_dst: int) -> Tensor:
         """The gated mean of the sources, beside how many are younger than each step of age."""
         src, dst = edge_index
-        younger = torch.sigmoid(torch.arange(_AGE_STEPS, device=h.device) - age[:, None])
-        gate = self.gate(younger).sigmoid()
+        steps = younger(age)
+        gate = self.gate(steps).sigmoid()
         summed = h.new_zeros(num_dst, h.size(1)).index_add_(0, dst, gate * h.index_select(0, src))
         weight = h.new_full((num_dst, 1), 0.1).index_add_(0, dst, gate)
-        counts = h.new_zeros(num_dst, _AGE_STEPS).index_add_(0, dst, younger)
+        counts = h.new_zeros(num_dst, AGE_STEPS).index_add_(0, dst, steps)
         message: Tensor = self.message(torch.cat([summed / weight, counts.log1p() / 3], 1))
         return message
 
@@ -181,8 +193,7 @@ class TemporalSage(nn.Module):
                 then = batch[key][time][layer.edges[key]]
             elif nodes[key[0]]["time"]:
                 then = batch[key[0]][nodes[key[0]]["time"]][src]
-            # From 0 for the present to the last step for the graph's whole span, on a log scale.
-            age = ((asked - then).float() / self.spec["span"] * torch.e ** (_AGE_STEPS - 1)).log1p()
+            age = age_of(asked - then, self.spec["span"])
             out[key[2]] = out[key[2]] + relation(h[key[0]], edge_index, age, len(own[key[2]]))
         is_last = depth + 1 == self.spec["depth"]
         return {key: own[key] + (rows if is_last else rows.relu()) for key, rows in out.items()}

@@ -125,7 +125,7 @@ def main() -> Any:
         known_by = np.asarray(train_before, time.dtype).item()
         spec = temporal.describe(graph, args.hidden, len(args.fanouts), False, known_by)
 
-        def loader(rows: np.ndarray, shuffle: bool) -> Any:
+        def loader(rows: np.ndarray, training: bool) -> Any:
             return raysample.NeighborLoader(
                 graph,
                 args.fanouts,
@@ -135,7 +135,8 @@ def main() -> Any:
                 temporal_strategy="last",
                 attrs=temporal.attrs(spec),
                 batch_size=args.batch_size,
-                shuffle=shuffle,
+                shuffle=training,
+                resample=training,
                 seed=args.seed,
             )
 

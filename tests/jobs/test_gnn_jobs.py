@@ -113,7 +113,10 @@ def test_a_job_learns_its_generated_graph(job, figure, least):
 def test_links_among_messages(data_dir, tmp_path):
     file = data_dir / "konect-ucsocial/out.opsahl-ucsocial"
     raysample.build_graph(tmp_path / "g", edges=file, time=4, undirected=True, num_partitions=2)
-    assert run_job("train_link.py", "--graph", tmp_path / "g")["test_auc"] >= 0.75
+    found = run_job("train_link.py", "--graph", tmp_path / "g")
+    assert found["test_auc"] >= 0.75
+    for baseline in "popularity", "lookup":
+        assert found["test_mrr_historical"] > found[f"{baseline}_mrr_historical"]
 
 
 def test_nothing_can_be_learnt_from_random_edges(tmp_path):
