@@ -1,6 +1,6 @@
-"""Building a store from files: against DGL's partitioning, and as the graph grows.
+"""Building a store from files: against DGL's partitioning, from text, and as the graph grows.
 
-Our time is that of the whole command, from Parquet on disk to a synced store. DGL's is that of
+Our time is that of the whole command, from files on disk to a synced store. DGL's is that of
 `partition_graph` alone, on a graph in memory.
 """
 
@@ -23,12 +23,14 @@ import numpy as np
 import psutil
 import pyarrow as pa
 import pyarrow.parquet as pq
+from pyarrow import csv
 
 from benchmarks import graphs, report
 from benchmarks.graphs import skewed_edges
 
 PARTS = 4
 SLICE = 50_000_000  # edges in each file of the growing graph
+TEXT_EDGES = 10_000_000
 _MOST_GB = 4
 HERE = Path(__file__).parent
 DGL = HERE.parent / ".peers/dgl/bin/python"
@@ -36,6 +38,7 @@ DGL = HERE.parent / ".peers/dgl/bin/python"
 
 class Run(NamedTuple):
     seconds: float
+    cpu_seconds: float
     peak_gb: float
     private_gb: float  # its peak without mapped files, which the system can page out
     result: dict[str, Any]
@@ -68,7 +71,11 @@ def measure(*command: Any) -> Run:
         raise RuntimeError(f"{command} failed with the status {status}")
     seconds = time.perf_counter() - start
     return Run(
-        seconds, usage.ru_maxrss * 1024 / 1e9, private.result(), json.loads(output.splitlines()[-1])
+        seconds,
+        cpu_seconds=usage.ru_utime + usage.ru_stime,
+        peak_gb=usage.ru_maxrss * 1024 / 1e9,
+        private_gb=private.result(),
+        result=json.loads(output.splitlines()[-1]),
     )
 
 
@@ -98,6 +105,16 @@ def write_slice(file: Path, seed: int) -> None:
     pq.write_table(
         pa.table({"src": src, "dst": dst, "time": rng.integers(10**9, size=SLICE)}), file
     )
+
+
+def write_text(folder: Path) -> None:
+    """The same edges twice: with no quotes, and with every field in quotes."""
+    rng = np.random.default_rng(0)
+    src, dst = skewed_edges(rng, 1_000_000, TEXT_EDGES)
+    table = pa.table({"src": src, "dst": dst, "time": rng.integers(10**9, size=len(src))})
+    for name, style in (("plain", "none"), ("quoted", "all_valid")):
+        options = csv.WriteOptions(quoting_style=style, quoting_header=style)
+        csv.write_csv(table, folder / f"{name}.csv", options)
 
 
 def dgl_partitions(graph: str, out: Path, method: str) -> Run:
@@ -150,6 +167,32 @@ def against_metis() -> dict[str, list[Any]]:
     ours, (_, peer) = _from_parquet("communities"), metis_partitions("communities", anew=True)
     assert peer is not None and ours[0].result["locality"]
     return _compared("a store with an order from Parquet", "METIS", ours, peer, 4)
+
+
+def from_text(rounds: int = 3) -> dict[str, list[Any]]:
+    """Medians, after one round of warm-up."""
+    with tempfile.TemporaryDirectory() as name:
+        apart(write_text, folder := Path(name))
+
+        def run(kind: str) -> Run:
+            return build(folder / "store", "--edges", folder / f"{kind}.csv", "--time", "time")
+
+        pairs = [(run("plain"), run("quoted")) for _ in range(rounds + 1)][1:]
+    assert all(a.result["fingerprint"] == b.result["fingerprint"] for a, b in pairs)
+    plain, quoted = (statistics.median(run.cpu_seconds for run in runs) for runs in zip(*pairs))
+    seconds = statistics.median(run.seconds for run, _ in pairs)
+    edges = f"{pairs[0][0].result['num_edges'] / 1e6:.0f}M edges"
+    return {
+        "limits": [
+            [f"CPU time for {edges} from quoted CSV, over unquoted", quoted / plain, 1.3, "x"],
+            [
+                f"A build of {edges} from a CSV file, on {plain:.1f} s of CPU",
+                seconds,
+                None,
+                "s",
+            ],
+        ]
+    }
 
 
 def scaling(slices: tuple[int, ...] = (1, 2, 4)) -> dict[str, list[Any]]:

@@ -76,14 +76,16 @@ def _by_name(compress: Several) -> Any:
 def build(
     out: Annotated[str, typer.Argument(help="The store to write: a folder, or a URI (s3://...).")],
     edges: Annotated[
-        Several, _option(_INPUT, "PATH", "Edge list: text, Parquet, Matrix Market, or a folder.")
+        Several, _option(_INPUT, "PATH", "Text, JSON lines, Parquet, .npy; a folder or a pattern.")
     ] = None,
     triples: Annotated[
-        Text, _option(_INPUT, "DIR", "Folder of train, valid, test triples.")
+        Text, _option(_INPUT, "PATH", "File of triples, or folder of train, valid, test.")
     ] = None,
     config: Annotated[Text, _option(_INPUT, "FILE", "TOML file that lists several tables.")] = None,
-    src: Annotated[Text, _option(_EDGES, "COLUMN", "Source; by default the first free.")] = None,
-    dst: Annotated[Text, _option(_EDGES, "COLUMN", "Destination; by default the next.")] = None,
+    src: Annotated[Text, _option(_EDGES, "COLUMN", "Source; by default by name, or first.")] = None,
+    dst: Annotated[
+        Text, _option(_EDGES, "COLUMN", "Destination; by default by name, or next.")
+    ] = None,
     time: Annotated[Text, _option(_EDGES, "COLUMN", "Time: numbers or dates.")] = None,
     weight: Annotated[Text, _option(_EDGES, "COLUMN", "Sampling weight: edge_weight.")] = None,
     relation: Annotated[Text, _option(_EDGES, "COLUMN", "Relation, as codes: edge_type.")] = None,
@@ -92,12 +94,17 @@ def build(
     undirected: Annotated[
         bool, _option(_EDGES, None, "Add the reverse of each edge.", "--undirected")
     ] = False,
+    adjacency: Annotated[
+        bool, _option(_EDGES, None, "Each line is a node and its neighbors.", "--adjacency")
+    ] = False,
     src_type: Annotated[Text, _option(_EDGES, "NAME", "Node type of the sources.")] = None,
     dst_type: Annotated[Text, _option(_EDGES, "NAME", "Node type of the destinations.")] = None,
     edge_name: Annotated[Text, _option(_EDGES, "NAME", "The edge type's name; else 'to'.")] = None,
     nodes: Annotated[Several, _option(_NODES, "PATH", "Table with a row for each node.")] = None,
     node_type: Annotated[Text, _option(_NODES, "NAME", "Which of two types it describes.")] = None,
-    key: Annotated[Text, _option(_NODES, "COLUMN", "Key; by default 'id', or the first.")] = None,
+    key: Annotated[
+        Text, _option(_NODES, "COLUMN", "Key, or row-number; else 'id' or first.")
+    ] = None,
     x: Annotated[
         Several, _option(_NODES, "COLUMNS", "Numbers, as a,b or 2-9 or 'f_*'; or a .npy file: x.")
     ] = None,
@@ -118,6 +125,8 @@ def build(
     encoding: Annotated[Text, _option(_TEXT, "NAME", "By default UTF-8.")] = None,
     time_format: Annotated[Text, _option(_TEXT, "FORMAT", "Of dates, as in %d/%m/%Y.")] = None,
     list_separator: Annotated[Text, _option(_TEXT, "TEXT", "Within lists; by default |.")] = None,
+    decimal: Annotated[Text, _option(_TEXT, "MARK", "Before a fraction: . or ,")] = None,
+    missing: Annotated[Text, _option(_TEXT, "WORDS", "Further nulls, as in NA,NULL.")] = None,
     num_partitions: Annotated[
         int | None, _option(_BUILD, "N", "By default one for each gigabyte.", "--partitions")
     ] = None,
@@ -136,6 +145,9 @@ def build(
     skip_bad_rows: Annotated[
         bool, _option(_BUILD, None, "Count bad rows instead of stopping.", "--skip-bad-rows")
     ] = False,
+    dry_run: Annotated[
+        bool, _option(_BUILD, None, "Show how the inputs start; write nothing.", "--dry-run")
+    ] = False,
     use_ray: Annotated[
         bool | None,
         _option(_BUILD, None, "By default, large builds use a running cluster.", "--ray/--no-ray"),
@@ -144,9 +156,14 @@ def build(
 ) -> None:
     """Build a store from files. A COLUMN is a name, in any letter case, or a position from 1."""
     options = {k: v for k, v in locals().items() if k not in ("out", "as_json") and v != []}
+    from raysample.ingest import preview
     from raysample.ingest.options import build_graph
 
-    _print(out, build_graph(out, **options | {"compress": _by_name(compress)}), as_json)
+    summary = build_graph(out, **options | {"compress": _by_name(compress)})
+    if dry_run:
+        typer.echo(json.dumps(summary) if as_json else preview.as_text(summary))
+    else:
+        _print(out, summary, as_json)
 
 
 @app.command(no_args_is_help=True)

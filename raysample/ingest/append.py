@@ -20,6 +20,7 @@ from raysample.kernels import hashes
 from raysample.kernels.jit import Array
 from raysample.sampling.partitions import LocalPartitions, read_rows
 from raysample.sampling.rows import Wanted
+from raysample.store import narrow
 from raysample.store.manifest import Manifest
 from raysample.store.schema import ARROW, Column, EdgeType, NodeType, Origin, Schema
 from raysample.store.writer import Draft
@@ -101,6 +102,9 @@ class Append:
             _check_names(
                 column, table.columns.get(name), f"{name!r} of {additions.title(schema, table)}"
             )
+            origin = precedent.origin_of(schema, table)
+            if origin and origin.options.get(attributes.HALF) == name and not self.force:
+                _check_is_half(values, f"{name!r} of {additions.title(schema, table)}")
             rows[name] = values[order], column
         return ids[order], rows
 
@@ -174,6 +178,14 @@ class Append:
 def _with_vocabularies(table: Any, rows: dict[str, tuple[Array, Column]]) -> Any:
     grown = {name: replace(table.columns[name], labels=rows[name][1].labels) for name in rows}
     return replace(table, columns=table.columns | grown)
+
+
+def _check_is_half(values: Array, what: str) -> None:
+    if not np.array_equal(narrow.as_dtype(values, "float16"), values, equal_nan=True):
+        raise InputError(
+            f"{what} came as float16 and is stored so, but the new values have more digits. To "
+            "round them, pass force=True (--force)."
+        )
 
 
 def _check_names(read: Column, stored: Column | None, what: str) -> None:

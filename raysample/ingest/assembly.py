@@ -79,7 +79,10 @@ class Assembler:
 
     def _attributes(self, table: Table, part: int) -> dict[str, Array]:
         count = book.num_owned(table.count, part, self.parts)
-        found = {name: np.empty((count, *c.shape), c.dtype) for name, c in table.columns.items()}
+        found = {
+            name: np.empty((count, *column.shape), (column.narrow or column).dtype)
+            for name, column in table.columns.items()
+        }
         for ids, attributes in self.encoded(table, part):
             rows = book.rows_of(ids, self.parts)
             for name, values in attributes.items():

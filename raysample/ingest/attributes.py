@@ -1,24 +1,27 @@
 """How a table's typed columns become the attributes that batches carry."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from msgspec.structs import replace
 
+from raysample.ingest.labels import are_several, items, target_classes, target_numbers
 from raysample.ingest.numbering import in_order
 from raysample.ingest.rows import InputError, shown
 from raysample.ingest.spec import SPLITS
 from raysample.ingest.staging import Staged
-from raysample.ingest.values import is_string, target_classes, target_numbers
+from raysample.ingest.values import is_list, is_string
 from raysample.kernels.jit import Array
 from raysample.store import times
-from raysample.store.schema import Column, Remark, TimeKind
+from raysample.store.schema import Column, Narrow, Remark, TimeKind
 
 MAX_CATEGORIES, MAX_LIST_ITEMS = 100_000, 10_000
 WEIGHT = "edge_weight"
+HALF = "half"  # the option that names the attribute which is float16 because it came so
 
 
 # What becomes of a category or a list's item that an earlier vocabulary lacks. "code": a category
@@ -56,12 +59,13 @@ class Encoding:
     codes_name: str
     time_name: str
     time_kind: TimeKind | None
+    list_separator: str | None
 
     def encode(self, batch: pa.RecordBatch) -> Iterator[tuple[str, Array]]:
         """The attributes of some rows, whose times are keys."""
         names = batch.schema.names
         features = [_matrix(batch[name]) for name in ("x", "npy") if name in names]
-        features += [self._multi_hot(batch, name) for name in names if name.startswith("lists/")]
+        features += [self._multi_hot(batch[n], n) for n in names if n.startswith("lists/")]
         if features:
             yield self.x_name, np.hstack(features) if len(features) > 1 else features[0]
         if codes := [self._codes(batch[n], n) for n in names if n.startswith("categories/")]:
@@ -81,14 +85,18 @@ class Encoding:
         found = pc.index_in(values.cast(pa.large_string()), self.vocabularies[name])
         return np.asarray(found.fill_null(-1))
 
-    def _multi_hot(self, batch: pa.RecordBatch, name: str) -> Array:
-        hot = np.zeros((len(batch), len(self.vocabularies[name])), np.float32)
-        codes = self._codes(batch[name].flatten(), name)
-        hot[np.asarray(pc.list_parent_indices(batch[name]))[codes >= 0], codes[codes >= 0]] = 1
+    def _multi_hot(self, lists: pa.Array, name: str) -> Array:
+        hot = np.zeros((len(lists), len(self.vocabularies[name])), np.float32)
+        codes = self._codes(lists.flatten(), name)
+        hot[np.asarray(pc.list_parent_indices(lists))[codes >= 0], codes[codes >= 0]] = 1
         return hot
 
     def _targets(self, values: pa.Array) -> Array:
         column = self.columns["y"]
+        if column.names:
+            hot = self._multi_hot(items(values, self.list_separator), "y")
+            hot[np.asarray(values.is_null())] = np.nan
+            return hot
         if column.shape:
             return _matrix(values)
         if column.labels:
@@ -105,8 +113,8 @@ def _matrix(values: pa.Array) -> Array:
 
 def _sorted_values(table: Staged, column: str) -> pa.Array:
     arrays = (chunk.read([column])[column] for chunk in table.chunks)
-    items = (array.flatten() if column.startswith("lists/") else array for array in arrays)
-    found, remarks = in_order((array.unique() for array in items), is_text=True)
+    words = (array.flatten() if is_list(array) else array for array in arrays)
+    found, remarks = in_order((array.unique() for array in words), is_text=True)
     table.remarks += remarks
     return found
 
@@ -156,22 +164,41 @@ def _x_names(table: Staged) -> tuple[str, ...]:
     return first.x_names
 
 
+def _list_separator(table: Staged) -> str | None:
+    return str(table.options["list_separator"]) if "list_separator" in table.options else None
+
+
+def _is_half(table: Staged) -> bool:
+    """Whether all numbers among the features came as float16."""
+    types = {vectors.value_type for vectors in table.types("x")}
+    return types | (
+        {pa.from_numpy_dtype(table.npy.dtype.newbyteorder("="))} if table.npy else set()
+    ) == {pa.float16()}
+
+
 def _target_column(table: Staged, vocabularies: dict[str, pa.Array], earlier: Earlier) -> Column:
-    types, classes = table.types("y"), earlier.words("y", 0)
+    types, classes, [name] = table.types("y"), earlier.words("y", 0), table.roles["y"]
     if any(map(pa.types.is_fixed_size_list, types)):
         if len(types) > 1:
             raise InputError(f"The targets in '{table.title}' differ in their length")
         return Column("float32", (types.pop().list_size,))
-    if pa.string() in types or classes:
+    known_labels = earlier.columns["y"].names if "y" in earlier.columns else ()
+    has_lists = bool(known_labels) or any(map(pa.types.is_list, types))
+    if pa.string() in types or classes or has_lists:
         remarks = list(table.remarks)
         numbers = target_numbers(found := _sorted_values(table, "y"))
+        separator = _list_separator(table)
+        is_split = has_lists or (separator and pc.match_substring(found, separator).true_count)
+        if numbers is None and not is_split:
+            found = target_classes(found, name, table.title)
+        if has_lists or (not classes and are_several(found, name, table.title, separator)):
+            words = found if pa.string() not in types else items(found, separator).flatten()
+            way: Any = "error" if earlier.unknown == "code" else "note"
+            found, _ = in_order([words], is_text=True)
+            vocabularies["y"] = _after(known_labels or None, found, way, table, name)
+            names = _limited(vocabularies["y"], MAX_LIST_ITEMS, table, name)
+            return Column("float32", (len(names),), names=names)
         if numbers is None or classes:
-            [name] = table.roles["y"]
-            found = (
-                found
-                if classes and numbers is not None
-                else target_classes(found, name, table.title)
-            )
             vocabularies["y"] = _after(classes, found, "code", table, name)
             labels = _limited(vocabularies["y"], MAX_CATEGORIES, table, name)
             return Column("int64", labels=(labels,))
@@ -187,9 +214,10 @@ def plan(
     time_name: str,
     time_kind: TimeKind | None,
     earlier: Earlier | None,
+    compressed: Collection[str],
 ) -> Encoding:
     """Find the vocabularies, and with them the shape of each attribute. `time_kind` is None for a
-    table without times."""
+    table without times. `compressed` are the attributes whose stored type the user chose."""
     x_name, codes_name = ("edge_attr", "edge_cat") if is_edges else ("x", "x_cat")
     roles, columns = table.roles, {}
     vocabularies: dict[str, pa.Array] = {}
@@ -206,10 +234,13 @@ def plan(
     if table.npy:
         names += tuple(f"{table.npy.file.name}[{at}]" for at in range(table.npy.width))
     for at, name in enumerate(roles.get("lists", ())):
-        items = labels(f"lists/{at}", name, earlier.items(x_name, at), for_items, MAX_LIST_ITEMS)
-        names += tuple(f"{name}={item}" for item in items)
+        words = labels(f"lists/{at}", name, earlier.items(x_name, at), for_items, MAX_LIST_ITEMS)
+        names += tuple(f"{name}={word}" for word in words)
     if names or "lists" in roles:
         columns[x_name] = Column("float32", (len(names),), names=names)
+        if x_name not in compressed and _is_half(table):
+            columns[x_name] = replace(columns[x_name], narrow=Narrow("float16"))
+            table.options[HALF] = x_name
     if categories := roles.get("categories"):
         found = tuple(
             labels(f"categories/{at}", name, earlier.words(codes_name, at), for_categories)
@@ -227,4 +258,6 @@ def plan(
         columns[time_name] = Column("float64" if time_kind == "float" else "int64")
     if table.types("split"):
         columns |= {f"{split}_mask": Column("bool") for split in SPLITS}
-    return Encoding(columns, vocabularies, x_name, codes_name, time_name, time_kind)
+    return Encoding(
+        columns, vocabularies, x_name, codes_name, time_name, time_kind, _list_separator(table)
+    )

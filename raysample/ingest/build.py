@@ -3,13 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import pyarrow as pa
 import xxhash
 from pyarrow import fs
 
 from raysample.appending.version import look_ups
-from raysample.ingest import append, precedent, runner
+from raysample.ingest import append, precedent, preview, runner
 from raysample.ingest.chunks import write_batches
 from raysample.ingest.inputs import Input, open_inputs
 from raysample.ingest.plan import Plan, working_memory
@@ -44,16 +45,11 @@ class _Opened:
     def of(
         cls, spec: GraphSpec, settings: Settings, like: Schema | None, appending: bool
     ) -> _Opened:
-        spec = precedent.with_roles(spec, like, appending) if like else spec
-        nodes, edges = open_inputs(spec, settings.filesystem)
-        check_options_are_used([*nodes.values(), *edges])
-        if like:
-            nodes = {
-                key: precedent.with_spellings(given, like, key) for key, given in nodes.items()
-            }
-            keys = (table.edge_key for table in spec.edges)
-            edges = [precedent.with_spellings(given, like, key) for given, key in zip(edges, keys)]
-        return cls(spec, nodes, edges)
+        whole = precedent.with_roles(spec, like, appending) if like else spec
+        nodes, edges = open_inputs(whole, settings.filesystem)
+        tables = [(table, nodes[name]) for name, table in spec.nodes.items()]
+        check_options_are_used([*tables, *zip(spec.edges, edges)])
+        return cls(whole, nodes, edges)
 
     def staging(self, draft: Draft, settings: Settings) -> Staging:
         """In a scratch folder of the draft, and with nothing read yet."""
@@ -69,19 +65,24 @@ class _Opened:
         return Staging(tasks, scratch, settings.skip_bad_rows)
 
     def fingerprints(self) -> dict[str, Location]:
-        """Of the edge files, each with its type. A file keeps its own when it is renamed."""
+        """Of the files whose rows have no key, each with its type. A file keeps its own when it is
+        renamed."""
+        tables: list[tuple[Sequence[str], Input]] = [
+            *((table.edge_key, given) for table, given in zip(self.spec.edges, self.edges)),
+            *((name, given) for name, given in self.nodes.items() if given.is_keyless),
+        ]
         return {
-            _fingerprint(file, table.edge_key): file
-            for table, given in zip(self.spec.edges, self.edges)
+            _fingerprint(file, type_key): file
+            for type_key, given in tables
             for source, _ in given.sources.values()
-            for file in source.files_with_rows
+            for file in source.files
         }
 
 
-def _fingerprint(file: Location, edge_key: Sequence[str]) -> str:
+def _fingerprint(file: Location, type_key: Sequence[str]) -> str:
     with file.files.open_input_file(file.path) as stream:
         size = stream.size()
-        digest = xxhash.xxh3_64(repr((edge_key, size)).encode())
+        digest = xxhash.xxh3_64(repr((type_key, size)).encode())
         for start in (0, max(size - _FINGERPRINT_BYTES, 0)):
             digest.update(stream.read_at(min(_FINGERPRINT_BYTES, size), start))
     return digest.hexdigest()
@@ -95,10 +96,25 @@ def build(
     with drafting(store, overwrite) as draft:
         staging = opened.staging(draft, settings)
         staging.load(opened.spec, opened.nodes, opened.edges)
-        plan = Plan(staging, like, unknown="note")
+        plan = Plan(staging, like, unknown="note", compress=layout.compress)
         schema, inputs = plan.schema(), tuple(sorted(opened.fingerprints()))
         parts = layout.partitions(schema, working_memory(schema))
         return layout.publish(draft, schema, partial(plan.write, schema, parts, inputs))
+
+
+def rehearse(
+    spec: GraphSpec, settings: Settings, like: Schema | None, appending: bool
+) -> dict[str, Any]:
+    """What a build would make of the start of each input."""
+    check(
+        spec, known=[node_type.key for node_type in like.node_types] if like and appending else ()
+    )
+    if like and appending:
+        append.check_types(spec, like)
+    opened = _Opened.of(spec, settings, like, appending)
+    return preview.of(
+        opened.spec, opened.nodes, opened.edges, settings.layout, settings.skip_bad_rows
+    )
 
 
 def extend(store: Location, spec: GraphSpec, settings: Settings, force: bool) -> Manifest:
@@ -109,7 +125,7 @@ def extend(store: Location, spec: GraphSpec, settings: Settings, force: bool) ->
         inputs = opened.fingerprints()
         if not force and (repeated := [inputs[known] for known in old.inputs if known in inputs]):
             raise InputError(
-                f"The edges of '{repeated[0]}' are in the store already. To add them a second "
+                f"The rows of '{repeated[0]}' are in the store already. To add them a second "
                 "time, pass force=True (--force)."
             )
         staging, stored = opened.staging(draft, settings), look_ups(store, old)

@@ -1,7 +1,7 @@
-"""The first pass: an input's rows, checked and typed, as chunks in the scratch folder."""
+"""Checked and typed rows, as chunks in the scratch folder."""
 
 import secrets
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -9,14 +9,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from raysample.ingest import values
-from raysample.ingest.pieces import Piece
 from raysample.ingest.rows import Rows
-from raysample.ingest.selection import Roles, column
-from raysample.ingest.spec import SPLITS, TableSpec
 from raysample.store.location import Location
 from raysample.store.schema import Remark
 
-_NUMBER = "number"  # the column of row numbers, kept only if they have gaps
+_NUMBER = "number"  # the column of row numbers, kept only if they are not consecutive
 
 
 @dataclass(frozen=True)
@@ -80,10 +77,10 @@ def save(rows: Rows, scratch: Location, keys: Iterable[str] = ()) -> Chunk:
     if not rows.good.all():
         batch, numbers = batch.filter(rows.good), numbers[rows.good]
     for name in keys:
-        narrow = values.narrowed(batch[name], rows.is_text)
+        narrow = values.narrowed(batch[name], rows.style is not None)
         batch = batch.set_column(batch.schema.get_field_index(name), name, narrow)
     first = int(numbers[0]) if len(numbers) else 0
-    if len(numbers) and numbers[-1] - first >= len(numbers):
+    if (np.diff(numbers) != 1).any():
         batch = batch.append_column(_NUMBER, pa.array(numbers))
     loops = 0
     if "src" in rows.columns:
@@ -93,77 +90,3 @@ def save(rows: Rows, scratch: Location, keys: Iterable[str] = ()) -> Chunk:
         loops = pc.equal(*ends).true_count
     file = write_batches(scratch, batch.schema, [batch])
     return Chunk(file, batch.schema, len(batch), rows.place, first, tuple(rows.remarks), loops)
-
-
-@dataclass(frozen=True)
-class Reader:
-    """Reads the pieces of one source."""
-
-    spec: TableSpec  # without its file
-    roles: Roles
-    scratch: Location
-    skip_bad: bool
-    split: str | None = None  # of all its rows
-    keeps_positions: bool = False  # whether rows must be matched with those of another file
-
-    def chunks(self, piece: Piece) -> list[Chunk]:
-        title = str(getattr(piece, "file", "the table"))
-        own = {n: column(n, piece.names, title) for names in self.roles.values() for n in names}
-        found: list[Chunk] = []
-        lengths: dict[str, int] = {}
-        for rows in piece.read(list(dict.fromkeys(own.values())), self.skip_bad):
-            rows.columns = {name: rows.columns[own_name] for name, own_name in own.items()}
-            x, x_names = self._features(rows, lengths)
-            lists = self.roles.get("lists", ())
-            marks = frozenset((n, m) for n in lists for m in values.separators(rows.columns[n]))
-            rows.columns = dict(self._typed(rows, lengths)) | x
-            keys = [
-                n for n in rows.columns if n.split("/")[0] in ("key", "src", "dst", "references")
-            ]
-            chunk = save(rows, self.scratch, keys)
-            found.append(
-                replace(chunk, num_read=len(rows.numbers), x_names=x_names, separators=marks)
-            )
-        return found
-
-    def _features(
-        self, rows: Rows, lengths: dict[str, int]
-    ) -> tuple[dict[str, pa.Array], tuple[str, ...]]:
-        found = {name: values.features(rows, name, lengths) for name in self.roles.get("x", ())}
-        names = tuple(
-            name if floats.shape[1] == 1 else f"{name}[{at}]"
-            for name, floats in found.items()
-            for at in range(floats.shape[1])
-        )
-        if not found:
-            return {}, ()
-        parts = list(found.values())
-        return {"x": values.matrix(np.hstack(parts) if len(parts) > 1 else parts[0])}, names
-
-    def _typed(self, rows: Rows, lengths: dict[str, int]) -> Iterator[tuple[str, pa.Array]]:
-        for role, names in self.roles.items():
-            for at, name in enumerate(names):
-                match role:
-                    case "key" | "src" | "dst":
-                        yield role, values.keys(rows, name)
-                    case "references":
-                        yield f"{role}/{at}", values.keys(rows, name, may_lack=True)
-                    case "relation":
-                        yield role, values.keys(rows, name).cast(pa.string())
-                    case "time":
-                        yield role, values.times(rows, name, self.spec.time_format)
-                    case "weight":
-                        yield role, values.weights(rows, name)
-                    case "y":
-                        yield role, values.targets(rows, name, lengths)
-                    case "split":
-                        yield role, values.splits(rows, name)
-                    case "categories":
-                        yield f"{role}/{at}", values.categories(rows, name)
-                    case "lists":
-                        yield f"{role}/{at}", values.lists(rows, name, self.spec.list_separator)
-        count = len(rows.numbers)
-        if self.split:
-            yield "split", pa.array(np.full(count, list(SPLITS).index(self.split), np.int8))
-        if self.keeps_positions:
-            yield "position", pa.array(np.arange(count))

@@ -3,232 +3,271 @@
 import re
 import statistics
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from raysample.ingest.records import BLANKS, Dialect, open_text, read_line, split_line
-from raysample.ingest.rows import InputError, shown
+import pyarrow as pa
+
+from raysample.ingest import banners, numbers
+from raysample.ingest.banners import NO_BANNER, Banner
+from raysample.ingest.names import is_usual, means, named_ends, untyped
+from raysample.ingest.records import BLANKS, Dialect, fields_of, read_blocks, records_of
+from raysample.ingest.rows import InputError, Style, shown
 from raysample.ingest.spec import EdgeTable, SplitFiles, TableSpec
-from raysample.ingest.titles import are_titles, count_titles, name_ends, role_of
 from raysample.store.location import Location
 
-_MARKERS = "#%"
-_DELIMITERS = "\t;,|"
+_MARKERS, _DELIMITERS = "#%", "\t;,|"
 _NAMED_DELIMITERS = {"tab": "\t", "\\t": "\t", "space": BLANKS}
-_SAMPLE_LINES, _SAMPLE_SIZE = 200, 1 << 22
+_SAMPLE_ROWS, _SAMPLE_SIZE, _SAMPLE_BLOCK = 200, 1 << 20, 1 << 14
+_TITLE_LINES = 6  # that may stand above a header
 _VALUE = re.compile(r"[-+]?\.?\d[-+\d.,:/ eETZ]*")  # a number or a date
-_NUMBERED = re.compile(r"(?P<stem>\D+)(0,(?P=stem)1|1,(?P=stem)2)")  # as in `node1,node2`
-_TITLE_LINES = 5  # that may stand above a header
+_NUMBERED = re.compile(r"(?P<stem>\D+)(0,(?P=stem)1|1,(?P=stem)2)")  # as in `gene1,gene2`
 # A first field that holds both ends, as in `1 2`, `a,b,c` or networkx's `a b {'weight': 1`
 _SEVERAL_FIELDS = re.compile(r"\d+[ \t,;|]+\d+([ \t,;|].*)?|([^\s,;|]+[,;|]){2}\S.*|\S+ \S+ \{.*")
 _DECIMAL_COMMA = re.compile(r"[^\s,]+ [^\s,]+ -?\d+,\d+")  # the line `a b 0,5`
+
+type Row = list[str]
 
 
 @dataclass(frozen=True)
 class Layout:
     dialect: Dialect
     skip: int  # the lines before the first row
-    width: int
-    header: list[str] | None
+    names: Row  # empty strings where a header gives none
+    style: Style
+    header: str | None = None  # as it is written
+    banner: Banner = NO_BANNER
+    is_adjacency: bool = False  # whether a row is a node and any number of neighbors
 
 
-def could_be_row(comment: str, dialect: Dialect, width: int) -> bool:
-    """Whether a line such as `#tag,bob` may hold a key that starts with a comment marker."""
-    return comment[1:2] not in f" \t{_MARKERS}" and len(split_line(comment, dialect)) == width
+@dataclass(frozen=True)
+class _Sample:
+    """A file's first records, and the comments among them, by line number."""
 
+    file: Location
+    texts: dict[int, str]
+    comments: dict[int, str]
+    is_whole: bool
 
-def doubtful_comment(file: Location, number: int, line: str) -> InputError:
-    return InputError(
-        f"{file}, line {number}: {shown(line)} may be a comment or a row. Pass --comments "
-        f"'{line[0]}' if such lines are comments, or --comments '' if they are rows."
-    )
+    @classmethod
+    def of(cls, file: Location, dialect: Dialect, skip: int) -> _Sample:
+        texts: dict[int, str] = {}
+        comments: dict[int, str] = {}
+        for block in read_blocks(file, dialect, skip, _SAMPLE_BLOCK):
+            records = records_of(block, dialect)
+            texts |= zip(records.lines.tolist(), records.texts[: _SAMPLE_ROWS + 1].to_pylist())
+            comments |= records.comments
+            is_large = len(texts) > _TITLE_LINES and sum(map(len, texts.values())) > _SAMPLE_SIZE
+            if len(texts) > _SAMPLE_ROWS or is_large:
+                return cls(file, texts, comments, is_whole=False)
+        return cls(file, texts, comments, is_whole=True)
+
+    def doubt(self, number: int, problem: str) -> InputError:
+        return InputError(f"{self.file}, line {number}: {shown(self.texts[number])} {problem}")
 
 
 def find_layout(
-    file: Location, spec: TableSpec, names: Collection[str], is_continued: bool
+    file: Location, spec: TableSpec, asked: Collection[str], earlier: Layout | None
 ) -> Layout | None:
-    """None for a file without rows. A first row that has one of `names` is the header. In a
-    file that continues another, a doubtful first row is not."""
+    """None for a file without rows. A row with one of the names `asked` for is a header.
+    `earlier` is the layout of the table's first file, if this is a later one."""
     markers = _MARKERS if spec.comments is None else spec.comments
-    lines, comments = _sample(file, spec, markers)
-    if not lines:
+    dialect = Dialect("\0", False, markers, spec.encoding)
+    lines = _Sample.of(file, dialect, spec.skip_lines)
+    size_number, size_line = next(iter(lines.texts.items()), (0, ""))
+    banner = banners.from_comments(file, lines.comments.get(1, ""), size_line)
+    if banner.shape:
+        dialect = replace(dialect, delimiter=BLANKS)
+        return Layout(dialect, size_number, list(banner.names), Style(BLANKS), banner=banner)
+
+    dialect = replace(dialect, delimiter=_delimiter(lines, spec), quotes=spec.quotes)
+    sample = _Sample.of(file, dialect, spec.skip_lines)
+    rows = dict(zip(sample.texts, fields_of(pa.array(sample.texts.values(), pa.string()), dialect)))
+    if not rows:
         return None
-    dialect = Dialect(_delimiter(list(lines.values()), spec), spec.quotes, markers)
-    rows = {number: split_line(line, dialect) for number, line in lines.items()}
-    (start, first), *others = rows.items()
-    width = statistics.mode(len(row) for _, row in others or rows.items())
-    is_title = len(first) < width or (width > 1 and not any(first[1:]))
-    is_wider = all(len(row) < len(_filled(first)) for _, row in others)
-    if others and spec.header is None and (is_title or is_wider):
-        table = next((n for n, row in others if len(_filled(row)) == width), start + 1)
-        raise InputError(
-            f"{file}, line {start}: {shown(lines[start])} does not have the {width} field(s) of "
-            f"the lines below it. If it is a title, pass --skip-lines {table - 1}; otherwise pass "
-            "--header or --no-header, and perhaps --delimiter."
-        )
-    has_header, below = spec.header, [row for _, row in others]
-    if has_header is None:
-        has_header = _has_name(first, names) or _guess_header(
-            first, below, spec, names if is_continued else None
-        )
-    if not has_header and spec.delimiter is None and width > 1:
-        _check_delimiter(file, lines, rows, dialect)
-    if spec.header is None and not is_continued and not _has_name(first, names):
-        for number, row in others[:_TITLE_LINES]:
-            if are_titles(row) and row != first and not name_ends(first):
-                raise InputError(
-                    f"{file}, line {number}: {shown(lines[number])} looks like column names. Pass "
-                    f"--skip-lines {number - 1} if a title is above it, or else --header or "
-                    "--no-header."
-                )
-        if has_header is False and _may_be_edge_index(list(rows.values()), spec):
-            raise InputError(
-                f"'{file}' has 2 rows of {width:,} numbers, as an edge_index does. Save it "
-                "transposed, with a row for each edge, or pass --no-header if it has two edges."
-            )
-    if has_header is None:
-        raise InputError(
-            f"{file}, line {start}: {shown(lines[start])} may be column names or a row. Pass "
-            f"--header or --no-header, or --skip-lines {start} if it is a title."
-        )
-    if has_header and spec.header is None and not _has_name(first, names) and len(others) > 2:
-        number, second = others[0]
-        if _above_numbers(second, below[1:]) and _is_header(second, below[1:]):
-            raise InputError(
-                f"{file}, lines {start} and {number} both look like column names. Pass "
-                f"--skip-lines {start} if the first is a title, or --header if the second is a row."
-            )
-    if spec.comments is None and not has_header and not _VALUE.fullmatch(first[0]):
-        for number, line in comments.items():
-            if could_be_row(line, dialect, width):
-                raise doubtful_comment(file, number, line)
+    start, has_header = next(iter(rows)), spec.header
+    is_edges = isinstance(spec, EdgeTable) and not isinstance(spec.file, SplitFiles)
+    is_adjacency = is_edges and (getattr(spec, "adjacency", False) or ".adjlist" in file.name)
+    if has_header is None and is_adjacency:
+        has_header = _is_surely_header(rows[start], asked)
+    elif has_header is None and is_edges and not earlier and (counts := _counts(sample, rows)):
+        banner, start, has_header = counts, list(rows)[1], False
+    elif has_header is None:
+        if is_edges and not (spec.x or spec.time or getattr(spec, "weight", None)):
+            _check_is_edge_list(sample, rows)
+        start, has_header = _find_header(sample, rows, spec, asked, earlier)
+
+    first, *below = (row for number, row in rows.items() if number >= start)
+    style = Style(dialect.delimiter, spec.decimal or numbers.decimal_mark([first, *below]))
+    layout = Layout(dialect, start - 1, first, style, None, banner, is_adjacency)
     if has_header:
-        return Layout(dialect, start, len(first), first)
-    return Layout(dialect, start - 1, max(width, len(first)), None)
+        layout = _with_header(layout, sample.texts[start], below)
+    else:
+        width = max(len(first), statistics.mode(map(len, below or [first])))
+        layout = replace(layout, names=[""] * width)
+        if spec.delimiter is None and width > 1:
+            _check_delimiter(sample, rows, dialect)
+        if spec.comments is None and not _VALUE.fullmatch(first[0]):
+            check_comments(file, sample.comments, layout)
+    return replace(layout, names=["node", "neighbors"]) if is_adjacency else layout
 
 
-def _sample(file: Location, spec: TableSpec, markers: str) -> tuple[dict[int, str], dict[int, str]]:
-    """The first lines with content, and the comments before them, by line number."""
-    lines: dict[int, str] = {}
-    comments: dict[int, str] = {}
-    size = 0
-    with open_text(file, spec.encoding) as text:
-        for number, line in enumerate(iter(lambda: read_line(text, file), ""), 1):
-            if number <= spec.skip_lines or not line.strip(_DELIMITERS + " \n"):
-                continue
-            if line[0] not in markers:
-                lines[number] = line.rstrip("\n")
-            elif not lines and len(comments) < _SAMPLE_LINES:
-                comments[number] = line.rstrip("\n")
-            size += len(line)
-            if len(lines) >= _SAMPLE_LINES or (size > _SAMPLE_SIZE and len(lines) > 2):
-                break
-    return lines, comments
+def check_comments(file: Location, comments: dict[int, str], layout: Layout) -> None:
+    """Refuse a line such as `#tag,bob`, which may hold a key that starts with a comment marker."""
+    delimiter = None if layout.dialect.delimiter == BLANKS else layout.dialect.delimiter
+    for number, line in comments.items():
+        if line[1:2] not in f" \t{_MARKERS}" and len(line.split(delimiter)) == len(layout.names):
+            raise InputError(
+                f"{file}, line {number}: {shown(line)} may be a comment or a row. Pass --comments "
+                f"'{line[0]}' if such lines are comments, or --comments '' if they are rows."
+            )
 
 
-def _delimiter(lines: list[str], spec: TableSpec) -> str:
+def _with_header(layout: Layout, header: str, below: list[Row]) -> Layout:
+    """R quotes every name and word, and may write no name above the rows' names."""
+    names = layout.names
+    is_from_r = layout.dialect.quotes and header.count('"') == 2 * len(names)
+    if is_from_r and below and all(len(row) == len(names) + 1 and row[-1] for row in below):
+        names = ["", *names]
+    skip, style = (
+        layout.skip + 1 + header.count("\n"),
+        replace(layout.style, quotes_words=is_from_r),
+    )
+    return replace(layout, skip=skip, names=names, style=style, header=header)
+
+
+def _delimiter(lines: _Sample, spec: TableSpec) -> str:
     if spec.delimiter is not None:
         delimiter = _NAMED_DELIMITERS.get(spec.delimiter, spec.delimiter)
-        if len(delimiter) != 1 or not delimiter.isascii() or delimiter in '"\r\n':
+        if len(delimiter) != 1 or not delimiter.isascii() or delimiter in '"\r\n\0':
             raise InputError(
                 f"The delimiter must be one character, 'tab' or 'space' (got {spec.delimiter!r})"
             )
         return delimiter
-
-    def lines_split(delimiter: str) -> int:
-        dialect = Dialect(delimiter, spec.quotes, "")
-        return sum(len(split_line(line, dialect)) > 1 for line in lines)
-
-    best = max(_DELIMITERS, key=lines_split)
-    if 2 * lines_split(best) >= len(lines):
-        return best
-    return BLANKS if 2 * lines_split(BLANKS) > len(lines) else best
+    text = "\n".join(lines.texts.values())
+    text = re.sub(r'(?<![^\s;,|"])"[^"]*("|\Z)', "value", text) if spec.quotes else text
+    found = [line.strip(" ") for line in text.split("\n")]
+    counts = {mark: sum(mark in line for line in found) for mark in _DELIMITERS + BLANKS}
+    best = max(_DELIMITERS, key=counts.__getitem__)
+    return BLANKS if 2 * counts[best] < len(found) < 2 * counts[BLANKS] else best
 
 
-def _check_delimiter(
-    file: Location, lines: dict[int, str], rows: dict[int, list[str]], dialect: Dialect
-) -> None:
+def _check_delimiter(sample: _Sample, rows: dict[int, Row], dialect: Dialect) -> None:
     """Refuse a delimiter that occurs only after the ends, which another one separates."""
 
-    def is_split_late(line: str, row: list[str]) -> bool:
+    def is_split_late(line: str, row: Row) -> bool:
         late = [bool(_SEVERAL_FIELDS.fullmatch(field)) for field in row[:2]] == [True, False]
         return not line.startswith('"') and (late or bool(_DECIMAL_COMMA.fullmatch(line)))
 
-    doubtful = [number for number, row in rows.items() if is_split_late(lines[number], row)]
+    doubtful = [number for number, row in rows.items() if is_split_late(sample.texts[number], row)]
     if 2 * len(doubtful) >= len(rows):
         other = re.findall(r"[\s,;|]", rows[doubtful[0]][0])[0]
         a, b = ({"\t": "tab", BLANKS: "space"}.get(d, repr(d)) for d in (other, dialect.delimiter))
-        raise InputError(
-            f"{file}, line {doubtful[0]}: {shown(lines[doubtful[0]])} may be split in two ways. "
-            f"Pass --delimiter {a} or --delimiter {b}."
+        problem = f"may be split in two ways. Pass --delimiter {a} or --delimiter {b}."
+        raise sample.doubt(doubtful[0], problem)
+
+
+def _counts(sample: _Sample, rows: dict[int, Row]) -> Banner | None:
+    """Counts like those of a tiny graph or of a tree may also be an edge, as atop a chain."""
+    (start, first), *below = rows.items()
+    counts = banners.from_counts(first, [row for _, row in below], sample.is_whole)
+    if counts is None or int(first[-1]) > max(int(first[0]), 3):
+        return counts
+    if " " in sample.texts[start]:
+        problem = "may be an edge or the graph's counts. Pass --no-header or --skip-lines"
+        raise sample.doubt(start, f"{problem} {start}.")
+    return None
+
+
+def _check_is_edge_list(sample: _Sample, rows: dict[int, Row]) -> None:
+    """Integers in rows of these shapes have another usual meaning. Up to four columns are usual in
+    an edge list: the ends, a weight and a time."""
+    if not all(field.isdigit() for row in rows.values() for field in row):
+        return
+    start, widths = next(iter(rows)), {len(row) for row in rows.values()}
+    otherwise = "or pass --no-header if each row is one edge."
+    if len(widths) > 1 and len({row[0] for row in rows.values()}) == len(rows):
+        raise sample.doubt(start, f"may start an adjacency list. Pass --adjacency, {otherwise}")
+    if len(rows) == 2 and min(widths) > 4:
+        raise sample.doubt(start, f"may start an edge_index. Save it transposed, {otherwise}")
+
+
+def _find_header(
+    sample: _Sample,
+    rows: dict[int, Row],
+    spec: TableSpec,
+    asked: Collection[str],
+    earlier: Layout | None,
+) -> tuple[int, bool]:
+    """The line on which the table starts, below any title, and whether that line is a header."""
+    top = next(iter(rows))
+    width = statistics.mode(map(len, list(rows.values())[1:] or rows.values()))
+    start = next((n for n, row in rows.items() if not _is_title(row, width, asked)), top)
+    first, *below = (row for number, row in rows.items() if number >= start)
+    has_header = _is_surely_header(first, asked) or _is_header(first, below)
+    if has_header is None and isinstance(spec.file, SplitFiles):  # triples seldom have a header
+        has_relation = any(means(field, "relation") for field in first)
+        has_header = bool(named_ends(first, of_triples=True)) or (None if has_relation else False)
+    if earlier and not earlier.header and not _is_surely_header(first, asked):
+        has_header = False
+    above = [row for number, row in rows.items() if number < start]
+    is_above_numbers = all(_VALUE.fullmatch(row[0]) is None for row in above) and first[0].isdigit()
+    if above and has_header is False and not is_above_numbers:
+        raise sample.doubt(
+            top,
+            f"does not have the {width} field(s) of the lines below it. If it is a title, pass "
+            f"--skip-lines {start - 1}; otherwise pass --header or --no-header.",
         )
+    later = [number for number in rows if number > start and rows[number] != first]
+    for at, number in enumerate([] if named_ends(first) else later[:_TITLE_LINES]):
+        is_second = has_header and at == 0 and len(below) > 2
+        if _names_columns(rows[number]) or (is_second and _is_header(below[0], below[1:])):
+            raise sample.doubt(
+                number,
+                f"looks like column names. Pass --skip-lines {number - 1} if a title is above it, "
+                "or else --header or --no-header.",
+            )
+    if has_header is None:
+        remedy = f"--header or --no-header, or --skip-lines {start} if it is a title"
+        if earlier:
+            remedy = "--header if it is a header, or else put the first file's header above it"
+        raise sample.doubt(start, f"may be column names or a row. Pass {remedy}.")
+    return start, has_header
 
 
-def _may_be_edge_index(rows: list[list[str]], spec: TableSpec) -> bool:
-    """Up to four columns are usual in an edge list: the ends, a weight and a time."""
-    if not isinstance(spec, EdgeTable) or spec.x or len(rows) != 2:
-        return False
-    return len(rows[0]) == len(rows[1]) > 4 and all(map(_VALUE.fullmatch, rows[0] + rows[1]))
+def _is_title(row: Row, width: int, asked: Collection[str]) -> bool:
+    is_one_cell = width > 1 and not any(row[1:])
+    return is_one_cell or (len(row) != width and not _is_surely_header(row, asked))
 
 
-def _filled(row: list[str]) -> list[str]:
-    """Without the empty fields at its end."""
-    return row[: max((i + 1 for i, field in enumerate(row) if field), default=0)]
+def _names_columns(row: Row) -> bool:
+    """Whether a row is a header on its own evidence. Keys such as `node1` are none."""
+    words = [field for field in row if field and not field[-1].isdigit()]
+    return bool(named_ends(words)) or sum(map(is_usual, words)) == sum(map(bool, row)) > 1
 
 
-def _has_name(row: list[str], names: Collection[str]) -> bool:
-    words = {field.casefold() for field in row if not _VALUE.fullmatch(field)}
-    return any(name.casefold() in words for name in names)
+def _is_surely_header(row: Row, asked: Collection[str]) -> bool:
+    words = {untyped(field) for field in row if not _VALUE.fullmatch(field)}
+    return _names_columns(row) or not words.isdisjoint(map(untyped, asked))
 
 
-def _above_numbers(first: list[str], rows: list[list[str]]) -> bool:
-    """Whether the first row has a word in a column of numbers or dates."""
-    for at, field in enumerate(first):
-        column = [bool(_VALUE.fullmatch(row[at])) for row in rows if at < len(row) and row[at]]
-        if field and not _VALUE.fullmatch(field) and 2 * sum(column) > len(column):
-            return True
-    return False
-
-
-def _guess_header(
-    first: list[str], rows: list[list[str]], spec: TableSpec, continued: Collection[str] | None
-) -> bool | None:
-    """`continued` has the column names of the file before this one."""
-    guess = _is_header(first, [row for row in rows if row != first])  # joined files repeat it
-    if continued is not None:
-        follows_header = not all(name.isdigit() for name in continued)
-        return are_titles(first) or bool(guess and rows and follows_header)
-    if guess is None and isinstance(spec.file, SplitFiles):  # triples seldom have a header
-        if {"src", "relation", "dst"} <= set(map(role_of, first)):
-            return True
-        return None if _has_name(first, ["relation", "predicate"]) else False
-    return guess
-
-
-def _is_header(first: list[str], rows: list[list[str]]) -> bool | None:
-    """None where the rows below leave it open."""
+def _is_header(first: Row, rows: list[Row]) -> bool | None:
+    """By how it differs from the rows below. None where they leave it open."""
+    rows = [row for row in rows if row != first]  # joined files repeat the header
     words = [field for field in first if field and not _VALUE.fullmatch(field)]
-    only_words, titles = len(words) == len(list(filter(None, first))), count_titles(words)
-    if _above_numbers(first, rows):
-        return True if only_words or titles == len(words) else None
-    values = {value for row in rows for value in row}
-    if not only_words:
-        return None if _above_words(first, rows) and values.isdisjoint(words) else False
-    shapes = {_shape(value) for value in values}
-    if not any(_shape(word) in shapes for word in words):
-        return True if titles >= min(len(words), 2) else None
-    if are_titles(first):  # of which one is also a key
-        return True if name_ends(first[:2]) else None
-    is_numbered = _NUMBERED.fullmatch(",".join(first[:2]))
-    return None if is_numbered and (titles > 1 or values.isdisjoint(words)) else False
-
-
-def _above_words(first: list[str], rows: list[list[str]]) -> bool:
-    """Whether one of the first two fields is the only number or date in its column."""
-    for at, field in enumerate(first[:2]):
-        column = [row[at] for row in rows if at < len(row) and row[at]]
-        if len(column) > 1 and _VALUE.fullmatch(field) and not any(map(_VALUE.fullmatch, column)):
-            return True
-    return False
+    has_values = len(words) < sum(map(bool, first))
+    for at, field in enumerate(first):
+        are_values = [bool(_VALUE.fullmatch(row[at])) for row in rows if row[at:] and row[at]]
+        if not _VALUE.fullmatch(field):
+            if field and 2 * sum(are_values) > len(are_values):  # a word above numbers
+                return True if not has_values or all(map(is_usual, words)) else None
+        elif at < 2 and len(are_values) > 1 and not any(are_values):  # a number above words
+            return False if any(word in row for row in rows for word in words) else None
+    shapes = {_shape(field) for row in rows for field in row}
+    if has_values or not shapes.isdisjoint(map(_shape, words)):  # as `ann`, or `user7`, recurs
+        recurs = any(word in row for row in rows for word in words)
+        is_numbered = _NUMBERED.fullmatch(",".join(first[:2]))
+        return None if is_numbered and (named_ends(first) or not recurs) else False
+    return True if sum(map(is_usual, words)) >= min(len(words), 2) else None
 
 
 def _shape(value: str) -> str:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.lib import format as npy_format
 from pyarrow import fs
 
-from raysample.ingest.pieces import reading
+from raysample.ingest.records import reading
 from raysample.ingest.rows import InputError
 from raysample.kernels.jit import Array
 from raysample.store.location import Location
@@ -38,15 +38,13 @@ class NpyFile:
                 raise InputError(f"'{file}' is not a .npy file: {error}") from None
             offset, size = stream.tell(), stream.size()
         if dtype.kind not in "biuf" or len(shape) not in (1, 2) or 0 in shape:
-            raise InputError(
-                f"'{file}' must hold a row of numbers for each node (got {dtype} of shape {shape})"
-            )
+            raise InputError(f"'{file}' must hold rows of numbers (got {dtype} of shape {shape})")
         if size < offset + math.prod(shape) * dtype.itemsize:
             raise InputError(f"'{file}' is cut off: {size:,} bytes cannot hold the shape {shape}")
         return cls(file, shape[0], math.prod(shape[1:]), dtype, is_by_column, offset)
 
     def read(self, start: int, stop: int) -> Array:
-        """float32 [stop - start, width]."""
+        """[stop - start, width], in the file's type."""
         with reading(self.file), self.file.filesystem.open_input_file(self.file.path) as stream:
 
             def values(first: int, count: int) -> Array:
@@ -59,9 +57,13 @@ class NpyFile:
                 rows = np.stack([values(first, stop - start) for first in starts], axis=1)
             else:
                 rows = values(start * self.width, (stop - start) * self.width)
-        rows = rows.reshape(-1, self.width)
+        return rows.reshape(-1, self.width).astype(self.dtype.newbyteorder("="), copy=False)
+
+    def features(self, start: int, stop: int) -> Array:
+        """The rows as float32, unless they are float16."""
+        rows = self.read(start, stop)
         with np.errstate(over="ignore"):
-            floats = rows.astype(np.float32, copy=False)
+            floats = rows if rows.dtype == np.float16 else rows.astype(np.float32, copy=False)
         if (is_infinite := np.isinf(floats)).any():
             row, column = np.argwhere(is_infinite)[0]
             raise InputError(

@@ -1,5 +1,6 @@
 """`build_graph`, whose options describe the common graphs without a configuration file."""
 
+import logging
 import os
 import re
 from collections.abc import Sequence
@@ -9,7 +10,7 @@ import pyarrow as pa
 from pyarrow import fs
 
 from raysample.ingest import precedent
-from raysample.ingest.build import Settings, build, extend
+from raysample.ingest.build import Settings, build, extend, rehearse
 from raysample.ingest.rows import InputError
 from raysample.ingest.spec import (
     ColumnRef,
@@ -41,9 +42,18 @@ _NODE_OPTIONS = {
 _EDGE_OPTIONS = {"edges": "file", "edge_name": "name", "edge_attr": "x", "edge_split": "split"}
 _SETTINGS = (
     "num_partitions", "locality", "compress", "overwrite", "skip_bad_rows", "filesystem", "use_ray",
-    "progress", "append", "like", "force",
+    "progress", "append", "like", "force", "dry_run",
 )  # fmt: skip
-_SHARED_OPTIONS = ("delimiter", "comments", "quotes", "encoding", "time_format", "list_separator")
+_SHARED_OPTIONS = (
+    "delimiter",
+    "comments",
+    "quotes",
+    "encoding",
+    "time_format",
+    "list_separator",
+    "decimal",
+    "missing",
+)
 
 
 def build_graph(
@@ -60,6 +70,7 @@ def build_graph(
     edge_attr: ColumnRefs | None = None,
     edge_split: ColumnRef | None = None,
     undirected: bool = False,
+    adjacency: bool = False,
     src_type: str | None = None,
     dst_type: str | None = None,
     edge_name: str | None = None,
@@ -82,6 +93,8 @@ def build_graph(
     encoding: str | None = None,
     time_format: str | None = None,
     list_separator: str | None = None,
+    decimal: str | None = None,
+    missing: str | None = None,
     num_partitions: int | None = None,
     locality: bool | None = None,
     compress: Compress | None = None,
@@ -90,35 +103,38 @@ def build_graph(
     like: PathLike | None = None,
     force: bool = False,
     skip_bad_rows: bool = False,
+    dry_run: bool = False,
     filesystem: fs.FileSystem | None = None,
     use_ray: bool | None = None,
     progress: bool | None = None,
 ) -> Summary:
     """Build a store from files or tables, given as one of `edges`, `triples` and `config`.
 
-    A column goes by its name, in any letter case, or by its position from 1. What is not said about
-    a text file is detected.
+    A column goes by its name, in any letter case, or by its position from 1. Options win; then
+    what a file declares about itself; then position, where that leaves one reading.
 
     Args:
         path: The store's folder, or a URI such as `s3://bucket/key`.
-        edges: A file, a folder, a list of them, an Arrow table or a Ray dataset, with a row for
-            each edge. The rows' order gives the edges' ids.
-        triples: A folder with train, valid and test files of (head, relation, tail) keys.
+        edges: A file, a folder, a pattern, a list of them, an Arrow table or a Ray dataset, with
+            a row for each edge. The rows' order gives the edges' ids.
+        triples: A file of (head, relation, tail) keys, or a folder of train, valid and test files.
         config: A TOML file that describes any number of tables, in place of the options for them.
-        src: The column with the sources' keys. By default, the first.
-        dst: The column with the destinations' keys. By default, the second.
+        src: The column with the sources' keys. By default the one so named, or else the first.
+        dst: The column with the destinations' keys. By default the one so named, or the second.
         time: The column with the edges' times, by which the store is sampled.
         weight: The column for `edge_weight`, by which it can be sampled.
         relation: The column for `edge_type`, as codes.
         edge_attr: The columns for `edge_attr`.
         edge_split: The column for the edges' `train_mask`, `val_mask` and `test_mask`.
         undirected: Whether to add each edge's mirror or, between two node types, `rev_<name>`.
+        adjacency: Whether each line of `edges` is a node followed by all its neighbors.
         src_type: The sources' node type. With `dst_type`, it makes a heterogeneous graph.
         dst_type: The destinations' node type.
         edge_name: The middle part of the edge type.
         nodes: A table like `edges`, with a row for each node.
         node_type: Which of two node types `nodes` describes.
-        key: The column with the nodes' keys. By default `id`, or else the first.
+        key: The column with the nodes' keys. By default `id`, or else the first. With
+            `"row-number"`, row `i` is the node `i`.
         x: The nodes' columns for `x`, or an `.npy` file with a row for each node.
         categories: The nodes' columns for `x_cat`, as codes.
         lists: The nodes' columns of lists, which become multi-hot columns at the end of `x`.
@@ -134,7 +150,9 @@ def build_graph(
         quotes: Whether `"` encloses a field, as it does by default.
         encoding: That of the text files. By default, UTF-8.
         time_format: How times are written, such as `%d.%m.%Y`.
-        list_separator: What stands between the items of `lists` in text.
+        list_separator: What stands between the items of `lists`, or the labels of `y`, in text.
+        decimal: The mark before a fraction in text, `.` or `,`. By default, what the file shows.
+        missing: Further words that stand for no value in text, such as `NA,NULL`.
         num_partitions: At most 4,096. By default it follows from the graph's size.
         locality: Whether nodes that are linked lie together. By default they do from 2^24 edges
             or 1 GB of attributes on.
@@ -146,6 +164,7 @@ def build_graph(
         like: A store whose column roles and vocabularies this one takes, so that its models fit.
         force: Whether to append edge files again, and despite what the store has no room for.
         skip_bad_rows: Whether to leave out and count the rows that cannot be read.
+        dry_run: Whether to read only the start of each input and write nothing.
         filesystem: The `pyarrow.fs` file system that all paths are on.
         use_ray: Whether Ray tasks do the work. By default they do from 256 MB of input, if a
             cluster is running.
@@ -153,7 +172,7 @@ def build_graph(
 
     Returns:
         Plain values that describe the store: its counts, types, attributes, and remarks on the
-        input.
+        input. A dry run gives each table's roles and first rows, and estimates of the size.
 
     Raises:
         InputError: An input cannot be read as described. It gives the file, the row and the value.
@@ -167,7 +186,8 @@ def build_graph(
         12
     """
     options = {name: value for name, value in locals().items() if value is not None}
-    for name in ("path", *_SETTINGS, *["undirected"] * (not undirected)):
+    unset = [name for name in ("undirected", "adjacency") if not options.get(name)]
+    for name in ("path", *_SETTINGS, *unset):
         options.pop(name, None)
     store = Location.of(path, filesystem)
     layout = Layout.of(num_partitions, locality, compress, progress)
@@ -183,15 +203,21 @@ def build_graph(
             raise InputError(
                 f"--append keeps the store's own layout, and takes no {_flags(unused)}"
             )
-        options = precedent.with_types(options, read_manifest(store).schema)
-        manifest = extend(store, _spec(options, filesystem, append), settings, force)
     elif force:
         raise InputError("--force is for --append. To replace a store, pass --overwrite.")
+    model = store if append else like and Location.of(like, filesystem)
+    earlier = read_manifest(model).schema if model else None
+    spec = _spec(precedent.with_types(options, earlier) if earlier else options, filesystem, append)
+    if dry_run:
+        return {"path": str(store)} | rehearse(spec, settings, earlier, append)
+    if append:
+        manifest = extend(store, spec, settings, force)
     else:
-        earlier = None if like is None else read_manifest(Location.of(like, filesystem)).schema
-        options = precedent.with_types(options, earlier) if earlier else options
-        manifest = build(store, _spec(options, filesystem, append), settings, overwrite, earlier)
-    return summarize(store, manifest)
+        manifest = build(store, spec, settings, overwrite, earlier)
+    summary = summarize(store, manifest)
+    if skip_bad_rows:
+        logging.getLogger(__name__).warning(f"Bad rows skipped: {summary['skipped_rows']:,}")
+    return summary
 
 
 def _flags(names: Any) -> str:
@@ -212,9 +238,9 @@ def _spec(options: dict[str, Any], filesystem: fs.FileSystem | None, append: boo
             raise InputError(f"With --config, {_flags(options)} must go into that file")
         return read_config(config)
     if "triples" in options:
-        if "edge_split" in options:
-            raise InputError("With --triples the files give the splits, not --edge-split")
         files = split_files(Location.of(options.pop("triples"), filesystem))
+        if "edge_split" in options and None not in files.by_split:
+            raise InputError("With --triples the files give the splits, not --edge-split")
         options = {"edges": files, **options}
     if ("src_type" in options) != ("dst_type" in options):
         raise InputError("--src-type and --dst-type go together")
@@ -222,7 +248,8 @@ def _spec(options: dict[str, Any], filesystem: fs.FileSystem | None, append: boo
     shared = {name: options.pop(name) for name in _SHARED_OPTIONS if name in options}
     node_options = {name: options.pop(name) for name in _NODE_OPTIONS if name in options}
     node_type = options.pop("node_type", None)
-    edges = EdgeTable(**{_EDGE_OPTIONS.get(k, k): value for k, value in options.items()} | shared)
+    fields = {_EDGE_OPTIONS.get(name, name): value for name, value in options.items()}
+    edges = EdgeTable(**fields, **shared, has_types="src_type" in options)
     if not node_options and node_type is None:
         return GraphSpec(edges=[edges])
     nodes = _node_table(node_options, shared)

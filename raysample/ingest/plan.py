@@ -31,6 +31,7 @@ class Plan:
     staging: Staging
     like: Schema | None = None  # whose vocabularies are kept
     unknown: Unknown = "code"  # what becomes of the words that those lack
+    compress: dict[Any, str] = field(default_factory=dict)  # as the user asked
     tables: dict[str, Staged] = field(default_factory=dict)
     encodings: dict[str, Encoding] = field(default_factory=dict)
     attribute_spills: dict[str, list[Spill]] = field(default_factory=dict)
@@ -74,6 +75,11 @@ class Plan:
             table.columns, origin.columns.get("lists", ()) if origin else (), self.unknown
         )
 
+    def _compressed(self, key: Any) -> list[str]:
+        """The attributes of a type that `compress` may name."""
+        typed = (name if isinstance(name, tuple) else (key, name) for name in self.compress)
+        return [name for kind, name in typed if kind == key or not isinstance(key, str)]
+
     def schema(self) -> Schema:
         staging = self.staging
         edge_types: list[EdgeType] = []
@@ -115,7 +121,9 @@ class Plan:
             kind = self.staging.time_kind if timed else None
             self.tables[id_], self.encodings[id_] = (
                 table,
-                attributes.plan(table, False, "time", kind, self._earlier(name)),
+                attributes.plan(
+                    table, False, "time", kind, self._earlier(name), self._compressed(name)
+                ),
             )
             columns = self.encodings[id_].columns
         count, key_column = nodes.numbering.count, nodes.numbering.column
@@ -127,7 +135,9 @@ class Plan:
         (src, relation, dst), table, staging = edges.key, edges.table, self.staging
         own_time = "time" in table.roles
         kind = staging.time_kind if own_time else None
-        encoding = attributes.plan(table, True, time_name, kind, self._earlier(edges.key))
+        encoding = attributes.plan(
+            table, True, time_name, kind, self._earlier(edges.key), self._compressed(edges.key)
+        )
         table.options["undirected"] = edges.mirrored
         keys = [edges.key] + [(dst, f"rev_{relation}", src)] * edges.has_reverse
         self.tables[f"e{first}"] = table

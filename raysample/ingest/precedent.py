@@ -4,12 +4,11 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from raysample.ingest.inputs import Input
-from raysample.ingest.spec import GraphSpec, SplitFiles, TableSpec
+from raysample.ingest.spec import SEVERAL, GraphSpec, SplitFiles, TableSpec
 from raysample.store.schema import EdgeType, NodeType, Origin, Schema
 
-_SEVERAL = ("x", "categories", "lists")
-SPELLINGS = ("time_format", "list_separator")  # which a file does not tell by itself
+# The options for what a file does not tell by itself
+SPELLINGS = ("time_format", "list_separator", "decimal", "missing")
 
 
 def origin_of(schema: Schema, table: NodeType | EdgeType | None) -> Origin | None:
@@ -58,7 +57,7 @@ def with_roles(spec: GraphSpec, schema: Schema, appending: bool) -> GraphSpec:
             reverse = True
         elif has_reverse or was_mirrored or (was_mirrored is None and appending):
             table = replace(table, undirected=True)
-        edges.append(table)
+        edges.append(replace(table, has_types=True))
     return replace(spec, nodes=nodes, edges=edges, reverse=reverse)
 
 
@@ -80,14 +79,8 @@ def _with_roles[Table: TableSpec](table: Table, schema: Schema, stored: Any) -> 
     roles: dict[str, Any] = {}
     for role, names in origin.columns.items():
         if role != "references" and getattr(table, role, True) in (None, []):
-            roles[role] = list(names) if role in _SEVERAL else names[0]
-    if isinstance(table.file, SplitFiles):
+            roles[role] = list(names) if role in SEVERAL else names[0]
+    if isinstance(table.file, SplitFiles) and None not in table.file.by_split:
         roles.pop("split", None)
-    return replace(table, **roles)
-
-
-def with_spellings(given: Input, schema: Schema, key: Any) -> Input:
-    origin = origin_of(schema, table_of(schema, key))
-    missing = (name for name in SPELLINGS if getattr(given.spec, name) is None)
-    options = {name: origin.options.get(name) for name in missing} if origin else {}
-    return Input(replace(given.spec, **options), given.sources, given.npy)
+    unsaid = (name for name in SPELLINGS if getattr(table, name) is None)
+    return replace(table, **roles, **{name: origin.options.get(name) for name in unsaid})

@@ -1,18 +1,19 @@
-"""Delimited text as lists of fields, with the number of each one's line."""
+"""Text as numbered records, and records as columns, which Arrow parses."""
 
 import codecs
 import contextlib
-import csv
 import io
 import itertools
 import lzma
-from collections.abc import Generator, Iterable, Iterator
+import re
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TextIO
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from pyarrow import csv
 
 from raysample.ingest.rows import InputError
 from raysample.kernels.jit import Array
@@ -20,22 +21,46 @@ from raysample.store.location import Location
 
 BLANKS = " "  # as a delimiter: any run of spaces and tabs
 MAX_LINE = 1 << 24  # characters
+BLOCK = 1 << 23
 _CODECS = {"gz": "gzip", "bz2": "bz2", "zst": "zstd", "lz4": "lz4"}
-_BLOCK = 1 << 23
-_QUOTED_BLOCK = 1 << 18  # fields held as Python objects at a time
+_QUOTED = '"[^"]*(?:""[^"]*)*"'
+_QUOTED_ON_ONE_LINE = r'"[^"\n]*(?:""[^"\n]*)*"'
 
 
 @dataclass(frozen=True)
 class Dialect:
-    delimiter: str
-    quotes: bool
-    comments: str  # each character starts a comment line
+    delimiter: str = BLANKS
+    quotes: bool = False
+    comments: str = ""  # each character starts a comment line
+    encoding: str = "utf-8"
+
+    @property
+    def delimiters(self) -> str:
+        """For use in a pattern's character class."""
+        return r" \t" if self.delimiter == BLANKS else rf"\x{ord(self.delimiter):02x}"
+
+    def record(self, quoted: str) -> str:
+        """The pattern of a record whose quotes are in order. Arrow itself would let a stray quote
+        swallow the lines up to the next one."""
+        padding = "" if self.delimiter == BLANKS else " *"
+        bare = rf'[^" {self.delimiters}\n][^{self.delimiters}\n]*'
+        field = f"{padding}(?:{quoted}{padding}|{bare}|)"
+        comments = "".join(rf"{re.escape(marker)}[^\n]*|" for marker in self.comments)
+        return rf"(?:{comments}{field}(?:[{self.delimiters}]{field})*)\n"
+
+
+class Block(NamedTuple):
+    """Whole records, each with its line end."""
+
+    text: str
+    first_line: int
+    spans_lines: bool = False  # whether a record does
 
 
 class Records(NamedTuple):
-    fields: pa.Array  # list<string>
-    lines: Array
-    comments: list[tuple[int, str]]  # with their line numbers
+    texts: pa.Array
+    lines: Array  # the number of each one's first line
+    comments: dict[int, str]  # by line number
 
 
 @contextlib.contextmanager
@@ -51,104 +76,134 @@ def open_bytes(file: Location) -> Iterator[Any]:
 
 
 @contextlib.contextmanager
-def open_text(file: Location, encoding: str) -> Iterator[TextIO]:
-    """The file's text, without a UTF-8 byte-order mark, and with every line ending in LF."""
+def reading(file: Location) -> Iterator[None]:
+    """Name the file in the errors of the libraries that read it."""
     try:
-        is_utf8 = codecs.lookup(encoding).name == "utf-8"
-        with open_bytes(file) as stream:
-            yield io.TextIOWrapper(stream, "utf-8-sig" if is_utf8 else encoding)
+        yield
     except UnicodeError as error:
         raise InputError(
-            f"'{file}' is not {encoding.removesuffix('-sig')} text ({error}). Name its encoding, "
-            "as in --encoding cp1252 or --encoding utf-16."
+            f"'{file}' is not text in the expected encoding ({error}). Name its own, as in "
+            "--encoding cp1252 or --encoding utf-16."
         ) from None
-    except LookupError as error:
+    except (OSError, EOFError, LookupError, lzma.LZMAError, pa.ArrowException) as error:
         raise InputError(f"'{file}' cannot be read: {error}") from None
 
 
-def read_line(text: TextIO, file: Location) -> str:
-    line = text.readline(MAX_LINE)
-    if len(line) == MAX_LINE:
-        raise InputError(f"'{file}' has a line of more than {MAX_LINE:,} characters")
-    return line
+def read_blocks(file: Location, dialect: Dialect, skip: int, size: int) -> Iterator[Block]:
+    """About `size` characters at a time, after `skip` lines."""
+    with reading(file), open_bytes(file) as stream:
+        is_utf8 = codecs.lookup(dialect.encoding).name == "utf-8"
+        text = io.TextIOWrapper(stream, "utf-8-sig" if is_utf8 else dialect.encoding)
+
+        def read_line() -> str:
+            if len(line := text.readline(MAX_LINE)) == MAX_LINE:
+                raise InputError(f"'{file}' has a line of more than {MAX_LINE:,} characters")
+            return line
+
+        number, rest = 1 + sum(1 for _ in itertools.islice(iter(read_line, ""), skip)), ""
+        while len(rest) < MAX_LINE and (more := text.read(max(size, len(rest))) + read_line()):
+            lines = rest + (more if more.endswith("\n") else more + "\n")
+            yield (block := _whole_records(lines, number, dialect))
+            number, rest = number + block.text.count("\n"), lines[len(block.text) :]
+    if rest:
+        raise InputError(
+            f"{file}, line {number}: a quote is not closed where its field ends. If quotes are "
+            "part of the values, pass --no-quotes; if the line is a title, --skip-lines."
+        )
 
 
-def split_line(line: str, dialect: Dialect) -> list[str]:
-    """The fields of one line, without judging its quotes."""
-    quoting: Any = csv.QUOTE_MINIMAL if dialect.quotes else csv.QUOTE_NONE
-    if dialect.delimiter == BLANKS:
-        line = line.replace("\t", " ").strip()
-    reader = csv.reader([line], delimiter=dialect.delimiter, quoting=quoting, skipinitialspace=True)
-    try:
-        return [field.strip() for field in next(reader, [])]
-    except csv.Error:
-        return [line]
+def _whole_records(lines: str, number: int, dialect: Dialect) -> Block:
+    if not dialect.quotes or '"' not in lines:
+        return Block(lines, number)
+    one_to_a_line = f"^(?:{dialect.record(_QUOTED_ON_ONE_LINE)})*$"
+    if pc.match_substring_regex(pa.scalar(lines), one_to_a_line).as_py():  # faster than `re`
+        return Block(lines, number)
+    whole = re.match(f"(?:{dialect.record(_QUOTED)})*+", lines)
+    return Block(whole[0] if whole else "", number, spans_lines=True)
 
 
-def read_records(text: TextIO, file: Location, dialect: Dialect, skip: int) -> Iterator[Records]:
-    """The records after `skip` lines. Lines that hold only blanks and delimiters are none."""
-    rest = iter(lambda: read_line(text, file), "")
-    done = sum(1 for _ in itertools.islice(rest, skip))
-    while block := text.read(_BLOCK):
-        block += next(rest, "")
-        if dialect.quotes and '"' in block:
-            done = yield from _quoted(io.StringIO(block), rest, done, file, dialect)
-        else:
-            lines = pc.split_pattern(pa.array([block.removesuffix("\n")]), "\n").values
-            yield _plain(lines, done, dialect)
-            done += len(lines)
+def records_of(block: Block, dialect: Dialect) -> Records:
+    """Without the comments, and the lines that hold no value."""
+    if block.spans_lines:
+        found = pa.array(re.findall(dialect.record(_QUOTED), block.text), pa.string())
+        heights = np.asarray(pc.count_substring(found, "\n"))
+        texts, lines = pc.ascii_rtrim(found, "\n"), block.first_line + heights.cumsum() - heights
+    else:
+        texts = pc.split_pattern(pa.array([block.text]), "\n").values[:-1]
+        lines = block.first_line + np.arange(len(texts))
+    is_comment = np.zeros(len(texts), np.bool_)
+    for marker in (marker for marker in dialect.comments if marker in block.text):
+        is_comment |= np.asarray(pc.starts_with(texts, marker))
+    comments = dict(zip(lines[is_comment].tolist(), texts.filter(is_comment).to_pylist()))
+    content = pc.ascii_ltrim(texts, ' \t"' + dialect.delimiter)
+    if not (is_row := (np.asarray(pc.binary_length(content)) > 0) & ~is_comment).all():
+        texts, lines = texts.filter(is_row), lines[is_row]
+    return Records(_without_padding(texts, block.text, dialect), lines, comments)
 
 
-def _plain(lines: pa.Array, done: int, dialect: Dialect) -> Records:
-    numbers = np.arange(done + 1, done + 1 + len(lines))
-    is_comment = np.zeros(len(lines), np.bool_)
-    for marker in dialect.comments:
-        is_comment |= np.asarray(pc.starts_with(lines, marker))
-    comments = list(zip(numbers[is_comment].tolist(), lines.filter(is_comment).to_pylist()))
-    bare = pc.ascii_trim(lines, " \t" + dialect.delimiter)
-    keep = (np.asarray(pc.binary_length(bare)) > 0) & ~is_comment
-    if dialect.delimiter == BLANKS:
-        return Records(pc.ascii_split_whitespace(bare.filter(keep)), numbers[keep], comments)
-    lines = lines if keep.all() else lines.filter(keep)
-    return Records(pc.split_pattern(lines, dialect.delimiter), numbers[keep], comments)
+def _without_padding(texts: pa.Array, whole: str, dialect: Dialect) -> pa.Array:
+    """Arrow takes one character as the delimiter, and a quote only right after it."""
+    has_quotes = dialect.quotes and '"' in whole
+    if dialect.delimiter != BLANKS:
+        if has_quotes and " " in whole and ' "' in whole:
+            field = f" *({_QUOTED})|([^{dialect.delimiters}]+)"
+            return pc.replace_substring_regex(texts, field, r"\1\2")
+        return texts
+    texts = pc.ascii_trim(texts, " \t")
+    if "\t" not in whole and "  " not in whole:
+        return texts
+    if has_quotes:
+        spaced = pc.replace_substring_regex(texts, rf"({_QUOTED}|[^ \t]+)[ \t]*", r"\1 ")
+        return pc.ascii_rtrim(spaced, " ")
+    return pc.binary_join(pc.ascii_split_whitespace(texts), " ")
 
 
-def _quoted(
-    block: Iterable[str], rest: Iterator[str], done: int, file: Location, dialect: Dialect
-) -> Generator[Records, None, int]:
-    """A field in quotes may hold line breaks, and so reach past the block into `rest`."""
-    start = 0  # the first line of the record being read, or 0 between records
-    comments: list[tuple[int, str]] = []
+def joined(texts: pa.Array) -> pa.Buffer:
+    """Records as the content of a file."""
+    return pc.binary_join(pa.ListArray.from_arrays([0, len(texts)], texts), "\n")[0].as_buffer()
 
-    def lines() -> Iterator[str]:
-        nonlocal done, start
-        past_block = iter(lambda: next(rest, "") if start else "", "")
-        for line in itertools.chain(block, past_block):
-            done += 1
-            if not start and line[0] in dialect.comments:
-                comments.append((done, line.rstrip("\n")))
-                continue
-            start = start or done
-            yield line.replace("\t", " ").strip(" \n") + "\n" if is_blanks else line
 
-    is_blanks = dialect.delimiter == BLANKS
-    reader = csv.reader(lines(), delimiter=dialect.delimiter, skipinitialspace=True, strict=True)
-    while True:
-        fields, numbers, size = [], [], 0
-        try:
-            for record in reader:
-                if "".join(record).strip():
-                    fields.append(record)
-                    numbers.append(start)
-                start, size = 0, size + len(record)
-                if size >= _QUOTED_BLOCK:
-                    break
-        except csv.Error as error:
-            raise InputError(
-                f"{file}, line {start}: a quote is not closed where its field ends ({error}). "
-                "If quotes are part of the values, pass --no-quotes."
-            ) from None
-        yield Records(pa.array(fields, pa.list_(pa.string())), np.array(numbers, int), comments[:])
-        comments.clear()
-        if size < _QUOTED_BLOCK:
-            return done
+def parse(
+    texts: pa.Array, dialect: Dialect, width: int, wanted: Sequence[int], nulls: Sequence[str] = ()
+) -> tuple[list[pa.Array], list[int]]:
+    """The `wanted` columns as text, and the records that have more than `width` fields, which are
+    left out. A field is null where a short record lacks it, or if it is among `nulls`, unquoted."""
+    too_long: list[int] = []
+    if not len(texts):
+        return [texts] * len(wanted), too_long
+
+    def leave_out(row: Any) -> str:
+        too_long.append(row.number - 1)
+        return "skip"
+
+    content = joined(pa.concat_arrays([texts, pa.array([""])]))
+    table = csv.read_csv(
+        content,
+        csv.ReadOptions(
+            use_threads=False, block_size=content.size, column_names=list(map(str, range(width)))
+        ),
+        csv.ParseOptions(
+            delimiter=dialect.delimiter,
+            quote_char='"' if dialect.quotes else False,
+            newlines_in_values=True,
+            ignore_empty_lines=False,
+            pad_short_rows=True,
+            invalid_row_handler=leave_out,
+        ),
+        csv.ConvertOptions(
+            default_column_type=pa.string(),
+            include_columns=list(map(str, wanted)),
+            null_values=list(nulls),
+            strings_can_be_null=bool(nulls),
+            quoted_strings_can_be_null=False,
+        ),
+    )
+    return [column.combine_chunks() for column in table.columns], too_long
+
+
+def fields_of(texts: pa.Array, dialect: Dialect) -> list[list[str]]:
+    """A few records as lists, each as long as it is."""
+    width = 1 + (pc.max(pc.count_substring(texts, dialect.delimiter)).as_py() or 0)
+    columns, _ = parse(texts, dialect, width, range(width))
+    rows = zip(*(column.to_pylist() for column in columns))
+    return [[field.strip() for field in row if field is not None] for row in rows]

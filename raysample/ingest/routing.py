@@ -9,8 +9,8 @@ import pyarrow as pa
 from raysample.ingest import pieces
 from raysample.ingest.chunks import Chunk, write_batches
 from raysample.ingest.npy import NpyFile
+from raysample.ingest.numbers import matrix
 from raysample.ingest.staging import Nodes, time_keys_of
-from raysample.ingest.values import matrix
 from raysample.kernels import book, hashes
 from raysample.kernels.jit import Array
 from raysample.store.location import Location
@@ -80,7 +80,7 @@ class NodeRouter:
         for start in range(0, len(ids), step):  # a narrow table may go with a wide matrix
             own = slice(start, start + step)
             rows = before + np.asarray(columns["position"][own])
-            floats = self.npy.read(int(rows[0]), int(rows[-1]) + 1)
+            floats = self.npy.features(int(rows[0]), int(rows[-1]) + 1)
             floats = floats if len(floats) == len(rows) else floats[rows - rows[0]]
             some = {name: values[own] for name, values in (found | {"id": ids}).items()}
             spills.append(self.spiller.spill(some | {"npy": matrix(floats)}, "id"))

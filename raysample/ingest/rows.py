@@ -37,6 +37,15 @@ def merged(remarks: Iterable[Remark]) -> tuple[Remark, ...]:
     return tuple(kinds.values())
 
 
+@dataclass(frozen=True)
+class Style:
+    """How a text file writes its values."""
+
+    delimiter: str
+    decimal: str | None = None  # None if nothing in the file tells
+    quotes_words: bool = False  # as R does, so that a bare NA is no word
+
+
 @dataclass
 class Rows:
     """A run of rows from one file. Each that is rejected is an error, or skipped and counted."""
@@ -45,13 +54,14 @@ class Rows:
     numbers: Array
     columns: dict[str, pa.Array]
     skip_bad: bool
-    is_text: bool = False  # whether strings may stand for numbers
+    style: Style | None = None  # of a text file, in which strings may stand for numbers
     remarks: list[Remark] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         self.good = np.ones(len(self.numbers), np.bool_)
 
-    def reject(self, bad: Any, problem: str, values: pa.Array | None = None) -> None:
+    def reject(self, bad: Any, problem: str, values: pa.Array | None = None, fix: str = "") -> None:
+        """`fix` is how such rows can be read, if they are good but for a setting or a spelling."""
         bad = np.asarray(bad) & self.good
         if not bad.any():
             return
@@ -59,11 +69,14 @@ class Rows:
         where, value = f"{self.place} {self.numbers[at]}", values and values[at].as_py()
         found = "" if value is None else f" (found {shown(value)})"
         if not self.skip_bad:
-            raise InputError(f"{where}: {problem}{found}. --skip-bad-rows leaves such rows out.")
+            if not fix and 2 * bad.sum() < len(bad):  # if most are bad, they are being misread
+                fix = "--skip-bad-rows leaves such rows out."
+            raise InputError(f"{where}: {problem}{found}. {fix}".strip())
         self.remarks.append(Remark(problem, int(bad.sum()), where + found, skipped=True))
         self.good &= ~bad
 
-    def note(self, numbers: Array, text: str) -> None:
+    def note(self, numbers: Any, text: str, example: str = "") -> None:
         """Tell the user about rows that are no error."""
         if len(numbers):
-            self.remarks.append(Remark(text, len(numbers), f"{self.place} {numbers[0]}"))
+            where = f"{self.place} {numbers[0]} {example}".strip()
+            self.remarks.append(Remark(text, len(numbers), where))

@@ -19,11 +19,13 @@ from raysample.store.schema import NODE, RELATION
 type ColumnRef = str | int  # a name in any letter case, or a position from 1
 type ColumnRefs = ColumnRef | list[ColumnRef]
 type Name = Annotated[str, Meta(min_length=1)]
+SEVERAL = ("x", "categories", "lists")  # the roles that take any number of columns
+ROW_NUMBER = "row-number"  # in place of a key column
 SPLITS = {"train": "train|training", "val": "val|valid|validation|dev", "test": "test|testing"}
 
 
 class SplitFiles(Struct, frozen=True):
-    by_split: dict[str, Location]
+    by_split: dict[str | None, Location]  # None for triples that have no split
 
 
 class TableSpec(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -44,6 +46,8 @@ class TableSpec(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     comments: str | None = None
     quotes: bool = True
     encoding: str = "utf-8-sig"
+    decimal: str | None = None
+    missing: str | None = None
 
 
 class NodeTable(TableSpec, frozen=True, kw_only=True):
@@ -65,6 +69,8 @@ class EdgeTable(TableSpec, frozen=True, kw_only=True):
     weight: ColumnRef | None = None
     relation: ColumnRef | None = None
     undirected: bool = False
+    adjacency: bool = False
+    has_types: bool = True  # False if its node types are the default ones, and nobody said so
 
     @property
     def edge_key(self) -> tuple[str, str, str]:
@@ -98,6 +104,8 @@ def check(spec: GraphSpec, known: Collection[str] = ()) -> None:
     for own in [*spec.nodes.values(), *spec.edges]:
         if own.skip_lines < 0 or own.list_separator == "":
             raise InputError("'skip_lines' must not be negative, nor 'list_separator' empty")
+        if own.decimal not in (None, ".", ","):
+            raise InputError(f"'decimal' must be '.' or ',' (got {own.decimal!r})")
     if not (known or spec.edges or any(table.references for table in spec.nodes.values())):
         raise InputError("The graph has no edges: it needs [[edges]], or nodes with 'references'")
     for name, table in spec.nodes.items():
@@ -153,10 +161,13 @@ def read_config(config: Location) -> GraphSpec:
 
 
 def split_files(folder: Location) -> SplitFiles:
-    """The `train`, `valid` and `test` files of a knowledge graph."""
-    names, found = sorted(child.base_name for child in folder.children()), {}
+    """The `train`, `valid` and `test` files of a knowledge graph, unless it is one file."""
+    if folder.info().type != fs.FileType.Directory:
+        return SplitFiles({None: folder})
+    names = sorted(child.base_name for child in folder.children())
+    found: dict[str | None, Location] = {}
     for split, spellings in SPLITS.items():
-        pattern = rf"({spellings})(\.(txt|tsv|csv|parquet))?(\.(gz|bz2|zst|xz))?"
+        pattern = rf"({spellings})(\.(txt|tsv|csv|jsonl|npy|parquet))?(\.(gz|bz2|zst|xz))?"
         matches = [name for name in names if re.fullmatch(pattern, name, re.IGNORECASE)]
         if len(matches) > 1 or (split == "train" and not matches):
             raise InputError(

@@ -1,22 +1,25 @@
 """From inputs to chunks whose keys all have ids: reading, numbering and following references."""
 
-from dataclasses import dataclass, field
+import itertools
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple, cast
 
 import numpy as np
 import pyarrow as pa
 
 from raysample.ingest import numbering
-from raysample.ingest.chunks import Chunk, Reader, read_batch, save, write_batches
+from raysample.ingest.chunks import Chunk, read_batch, save, write_batches
 from raysample.ingest.inputs import Input
+from raysample.ingest.names import means
 from raysample.ingest.npy import NpyFile
 from raysample.ingest.numbering import Numbering
-from raysample.ingest.pieces import InMemory
+from raysample.ingest.pieces import Piece
 from raysample.ingest.precedent import SPELLINGS
+from raysample.ingest.reader import Reader
+from raysample.ingest.roles import Roles
 from raysample.ingest.rows import InputError, Rows, merged, shown
 from raysample.ingest.runner import Runner
-from raysample.ingest.selection import Roles
-from raysample.ingest.spec import EdgeTable, GraphSpec, NodeTable
+from raysample.ingest.spec import ROW_NUMBER, EdgeTable, GraphSpec, NodeTable
 from raysample.ingest.values import is_string
 from raysample.kernels.jit import Array
 from raysample.store import times
@@ -120,18 +123,23 @@ class Staging:
     def _read(self, given: Input) -> Staged:
         chunks: list[Chunk] = []
         for split, (source, roles) in given.sources.items():
-            reader = Reader(given.spec, roles, self.scratch, self.skip_bad, split, bool(given.npy))
-            here = isinstance(source.pieces[0], InMemory)
-            title = f"Reading {source.title.rsplit('/', 1)[-1]}"
-            for own in self.runner.map(title, Reader.chunks, source.pieces, reader, here=here):
+            keeps_positions = bool(given.npy) or given.is_keyless
+            share = 1 / len(source.pieces) if source.is_text else 0
+            reader = Reader(given.spec, roles, self.skip_bad, split, keeps_positions, share)
+            title, shared = f"Reading {source.title.rsplit('/', 1)[-1]}", (reader, self.scratch)
+            for own in self.runner.map(
+                title, _chunks, source.pieces, shared, here=not source.files
+            ):
                 chunks += own
-        options = {name: value for name in SPELLINGS if (value := getattr(given.spec, name))}
+        spellings = {name: getattr(given.spec, name) for name in SPELLINGS}
+        options = {name: value for name, value in spellings.items() if value is not None}
         table = Staged(given.title, given.roles, chunks, given.npy, options=options)
-        num_read, matrix = sum(chunk.num_read for chunk in chunks), given.source.matrix
-        if matrix and matrix.entries != num_read:
+        num_read, banner = sum(chunk.num_read for chunk in chunks), given.source.banner
+        if banner.num_rows not in (None, num_read):
+            fix = "" if banner.shape else ". If its first row is an edge, pass --no-header."
             raise InputError(
-                f"'{table.title}' is cut off or damaged: it announces {matrix.entries:,} entries "
-                f"and has {num_read:,}"
+                f"'{table.title}' is cut off or damaged: it announces {banner.num_rows:,} entries "
+                f"and has {num_read:,}{fix}"
             )
         if given.npy and given.npy.count != num_read:
             raise InputError(
@@ -156,6 +164,8 @@ class Staging:
 
     def _number_table(self, name: str, spec: NodeTable) -> None:
         table, parent = self.node_tables[name], None
+        if table.roles["key"] == (ROW_NUMBER,):
+            self._add_row_numbers(table, self.known.get(name))
         if spec.time_from:
             at = list(spec.references).index(spec.time_from)
             target = self.nodes[spec.references[spec.time_from]]
@@ -165,7 +175,7 @@ class Staging:
         numbered = numbering.number(keys, pa.string() in table.types("key"))
         table.remarks += numbered.remarks
         if numbered.count < table.count:
-            self._reject_repeats(table, numbered)
+            self._reject_repeats(table, numbered, spec)
         time_keys, known = None, self.known.get(name)
         numbered = known.numbering.followed_by(numbered, repr(name)) if known else numbered
         if parent or "time" in table.roles:
@@ -177,7 +187,26 @@ class Staging:
                 time_keys[ids] = own
         self.nodes[name] = Nodes(name, numbered, time_keys)
 
-    def _reject_repeats(self, table: Staged, numbered: Numbering) -> None:
+    def _add_row_numbers(self, table: Staged, known: Nodes | None) -> None:
+        """As the keys. Those of an append go on after the store's last."""
+        first = 0
+        if known and known.numbering.count:
+            first = known.numbering.keys_of(np.array([known.numbering.count - 1]))[0].as_py()
+            if not isinstance(first, int):
+                raise InputError(f"The store's keys of {known.name!r} are text, not row numbers")
+            first += 1
+        starts = itertools.accumulate((chunk.num_read for chunk in table.chunks), initial=first)
+        items = list(zip(table.chunks, starts))
+        table.chunks = self.runner.map("Numbering rows", _with_row_numbers, items, self.scratch)
+
+    def _reject_repeats(self, table: Staged, numbered: Numbering, spec: NodeTable) -> None:
+        """If the key is so only by its position, the rows may be good and the key wrong."""
+        is_sure = spec.key is not None or means(table.roles["key"][0], "key")
+        fix = (
+            ""
+            if is_sure
+            else f"If that is not the key, name it with --key, or pass --key {ROW_NUMBER}."
+        )
         seen = np.zeros(numbered.count, np.bool_)
         for at, chunk in enumerate(table.chunks):
             rows = chunk.rows(self.skip_bad)
@@ -185,7 +214,7 @@ class Staging:
             is_first = np.zeros(len(ids), np.bool_)
             is_first[np.unique(ids, return_index=True)[1]] = True
             problem = f"the key {table.roles['key'][0]!r} is a duplicate of an earlier row's"
-            rows.reject(~is_first | seen[ids], problem, rows.columns["key"])
+            rows.reject(~is_first | seen[ids], problem, rows.columns["key"], fix)
             seen[ids] = True
             table.chunks[at] = chunk.without_bad(rows, self.scratch)
 
@@ -193,12 +222,8 @@ class Staging:
         ends = {"src": spec.src_type, "dst": spec.dst_type}
         known = [(end, self.nodes[name]) for end, name in ends.items() if name in self.nodes]
         self._screen(table, [Lookup(end, table.roles[end][0], nodes) for end, nodes in known])
-        matrix, has_one_type = given.source.matrix, spec.src_type == spec.dst_type
-        is_symmetric = matrix is not None and matrix.symmetry == "symmetric"
-        if is_symmetric and not has_one_type:
-            raise InputError(f"'{table.title}' is symmetric, so it has only one kind of node")
-        undirected = spec.undirected or is_symmetric
-        mirrored = undirected and has_one_type
+        undirected = spec.undirected or given.source.banner.is_symmetric
+        mirrored = undirected and spec.src_type == spec.dst_type
         self.edges.append(
             Edges(spec.edge_key, table, mirrored, (undirected or reverse) and not mirrored)
         )
@@ -254,6 +279,19 @@ def _time_kind(tables: list[Staged], stored: TimeKind | None) -> TimeKind | None
 
 def time_keys_of(values: pa.Array, kind: TimeKind) -> Array:
     return times.to_keys(np.asarray(values), kind, "time")
+
+
+def _chunks(shared: tuple[Reader, Location], piece: Piece) -> list[Chunk]:
+    reader, scratch = shared
+    return reader.chunks(scratch, piece)
+
+
+def _with_row_numbers(scratch: Location, item: tuple[Chunk, int]) -> Chunk:
+    chunk, start = item
+    rows = chunk.rows(skip_bad=False)
+    rows.columns["key"] = pa.array(start + np.asarray(rows.columns["position"]))
+    saved = save(rows, scratch)
+    return replace(chunk, file=saved.file, schema=saved.schema)
 
 
 def _screened(shared: tuple[list[Lookup], Location], chunk: Chunk) -> Chunk:

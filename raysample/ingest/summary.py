@@ -106,12 +106,12 @@ def _lines(summary: Summary) -> Iterator[str]:
         name = f" {own['type']}" * summary["heterogeneous"]
         keys = "keys are the ids" if own["keys"] == "ids" else f"{own['keys']} keys"
         yield f"\nNodes{name}: {own['count']:,} ({keys})"
-        yield from _table_lines(own)
+        yield from table_lines(own)
     for own in summary["edge_types"]:
         name = f" ({', '.join(own['type'])})" * summary["heterogeneous"]
         degrees = f"mean {own['mean_in_degree']:,.1f}, max {own['max_in_degree']:,}"
         yield f"\nEdges{name}: {own['count']:,} (in-degree: {degrees})"
-        yield from _table_lines(own)
+        yield from table_lines(own)
     yield ""
     if time := summary["time"]:
         yield f"Time: {time['first']} to {time['last']} ({time['kind']})"
@@ -138,12 +138,12 @@ def _lines(summary: Summary) -> Iterator[str]:
         yield "All checksums match."
 
 
-def _table_lines(table: Summary) -> Iterator[str]:
+def table_lines(table: Summary) -> Iterator[str]:
     if table["source"]:
         yield f"  from        {table['source']}"
         taken = (f"{role} = {_listed(names)}" for role, names in table["columns"].items())
         yield f"  columns     {'; '.join(taken)}"
-    if table["attributes"]:
+    if table.get("attributes"):
         stored = (_attribute(name, column) for name, column in table["attributes"].items())
         yield f"  attributes  {'; '.join(stored)}"
     for remark in table["remarks"]:

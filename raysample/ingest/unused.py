@@ -5,31 +5,40 @@ from collections.abc import Sequence
 import pyarrow as pa
 
 from raysample.ingest.inputs import Input
-from raysample.ingest.pieces import TextFile
+from raysample.ingest.names import means
+from raysample.ingest.roles import Roles
 from raysample.ingest.rows import InputError
-from raysample.ingest.selection import Roles, first_values
 from raysample.ingest.sources import Source
-from raysample.ingest.spec import TableSpec
+from raysample.ingest.spec import EdgeTable, TableSpec
 from raysample.ingest.values import is_string
 
-_LAYOUT = ("delimiter", "header", "skip_lines", "comments", "quotes")
+_LAYOUT = (
+    "delimiter",
+    "header",
+    "skip_lines",
+    "comments",
+    "quotes",
+    "decimal",
+    "missing",
+    "adjacency",
+)
 _NEEDS = dict.fromkeys(_LAYOUT, "delimited text") | {
     "encoding": "a text file",
     "time_format": "a time column of text or integers",
-    "list_separator": "a 'lists' column of text",
+    "list_separator": "lists, labels or neighbors in text",
 }
 _NOT_SHARED = ("header", "skip_lines")  # one value of the others goes to both edges and nodes
 
 
-def check_options_are_used(inputs: Sequence[Input]) -> None:
+def check_options_are_used(tables: Sequence[tuple[TableSpec, Input]]) -> None:
     """An option that several tables share needs to apply to only one of them."""
-    defaults = TableSpec(file=None)
+    defaults = EdgeTable(file=None)
     for option, need in _NEEDS.items():
-        for given in inputs:
-            value = getattr(given.spec, option)
-            if value == getattr(defaults, option):
+        default = getattr(defaults, option)
+        for spec, given in tables:
+            if (value := getattr(spec, option, default)) == default:
                 continue
-            sharing = [other for other in inputs if getattr(other.spec, option) == value]
+            sharing = [other for its, other in tables if getattr(its, option, default) == value]
             if option in _NOT_SHARED:
                 sharing = [given]
             sources = [pair for other in sharing for pair in other.sources.values()]
@@ -41,16 +50,16 @@ def check_options_are_used(inputs: Sequence[Input]) -> None:
 
 
 def _applies(option: str, source: Source, roles: Roles) -> bool:
-    is_text = any(isinstance(piece, TextFile) for piece in source.pieces)
     if option == "encoding":
-        return is_text
+        return source.is_text
     if option in _LAYOUT:
-        return is_text and source.matrix is None
+        return source.layout is not None and source.banner.shape is None
     is_time = option == "time_format"
-    names = list(roles.get("time" if is_time else "lists", ()))
-    if is_text or not names:
-        return bool(names)
-    return any(
+    names = list(roles.get("time", ()))
+    if not is_time:
+        names = [*roles.get("lists", ()), *roles.get("y", ())]
+        names += [name for name in roles.get("dst", ()) if means(name, "neighbors")]
+    return bool(names) and any(
         is_string(values) or (is_time and pa.types.is_integer(values.type))
-        for values in first_values(source, names).values()
+        for values in source.first_values(list(set(names))).values()
     )

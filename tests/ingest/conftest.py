@@ -27,5 +27,4 @@ def chunked(request, monkeypatch):
     """Also with chunks of a row or two, so that small inputs cross their borders."""
     if request.param == "many chunks":
         monkeypatch.setattr(pieces, "CHUNK_VALUES", 4)
-        monkeypatch.setattr(records, "_BLOCK", 8)
-        monkeypatch.setattr(records, "_QUOTED_BLOCK", 4)
+        monkeypatch.setattr(records, "BLOCK", 8)

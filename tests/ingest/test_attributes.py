@@ -56,7 +56,7 @@ def test_targets(given, expected, labels, build, write, chunked):
 @pytest.mark.parametrize("odd", ["1,5", "15%", "$1,200.50", "?"])
 def test_numbers_in_another_style_are_no_classes(odd, build, write, chunked):
     with pytest.raises(InputError, match=f"'y'.*look like numbers, but '{re.escape(odd)}'"):
-        build(EDGES, nodes=write(f"id;y\n0;3\n1;{odd}\n2;NA\n", "nodes.csv"), y="y")
+        build(EDGES, nodes=write(f"id\ty\n0\t3\n1\t{odd}\n2\tNA\n", "nodes.csv"), y="y")
 
 
 @pytest.mark.parametrize(
@@ -110,7 +110,7 @@ def test_npy_rows_follow_the_node_table_or_are_the_ids(order, build, write, tmp_
 
 def test_npy_files_that_are_refused(build, tmp_path):
     np.save(file := tmp_path / "x.npy", np.array([{}, {}, {}]))
-    with pytest.raises(InputError, match="row of numbers.*object"):
+    with pytest.raises(InputError, match="rows of numbers.*object"):
         build(EDGES, x=file)
     np.save(file, np.zeros((3, 9)))
     file.write_bytes(file.read_bytes()[:-1])

@@ -87,3 +87,21 @@ def test_skipping_every_row_is_an_error(build, write):
 def test_bad_options(options, message, build, write):
     with pytest.raises(ValueError, match=message):
         build(write("src,dst,t,t\n1,2,3,4\n"), **options)
+
+
+@pytest.mark.parametrize(
+    ("last", "is_suggested"),
+    [
+        ("1,2,soon", True),
+        ("1,2,03/04/2024", False),
+        ("1,2,20240131", False),
+        ("1,2,x\n" * 4, False),
+    ],
+)
+def test_skipping_is_suggested_only_for_rows_that_are_bad(last, is_suggested, build, write, caplog):
+    file = write("src,dst,t\n" + "1,2,2024-01-31\n" * 3 + last)
+    with pytest.raises(InputError) as error:
+        build(file, time="t")
+    assert ("--skip-bad-rows" in str(error.value)) == is_suggested
+    build(file, time="t", skip_bad_rows=True)
+    assert caplog.messages == [f"Bad rows skipped: {len(last.split())}"]

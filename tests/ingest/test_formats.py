@@ -20,14 +20,6 @@ def test_parquet_folder_whose_files_differ_in_types_and_order(build, tmp_path, c
         build(folder)
 
 
-def test_a_hive_folder_is_not_read_without_its_columns(build, tmp_path):
-    table = pa.table({"day": [1, 2], "src": [5, 6], "dst": [7, 8]})
-    pq.write_to_dataset(table, tmp_path / "edges", ["day"])
-    assert build(tmp_path / "edges").pairs() == [(5, 7), (6, 8)]
-    with pytest.raises(InputError, match="no column 'day'"):
-        build(tmp_path / "edges", time="day")
-
-
 @pytest.mark.parametrize("symmetry", ["general", "symmetric"])
 def test_matrix_market_agrees_with_scipy(symmetry, build, tmp_path, chunked):
     dense = np.array([[1, 2, 0, 0], [2, 0, 0.5, 0], [0, 0.5, 0, 0], [0, 0, 0, 0]])

@@ -30,7 +30,7 @@ def test_ends_pass_over_row_numbers_and_other_roles(text, options, build, write)
     [
         (",a,b\n0,5,6\n", {}, "the unnamed column 1 and 'a', or 'a' and 'b'"),
         ("stars,a,b\n0,5,6\n", {"edge_attr": "stars"}, "'stars' and 'a', or 'a' and 'b'"),
-        ("id,from,to\n0,5,6\n", {}, "from the column 'id' to the column 'from'"),
+        ("id,from,friend\n0,5,6\n", {}, "from the column 'id' to the column 'from'"),
     ],
 )
 def test_doubtful_ends_are_not_guessed(text, options, message, build, write):

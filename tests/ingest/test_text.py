@@ -2,6 +2,7 @@
 
 import gzip
 import lzma
+import re
 
 import numpy as np
 import pytest
@@ -30,6 +31,11 @@ SAME = {
     "blank lines": "\n" + PLAIN.replace("\n", "\n\n  \n,,\n"),
     "no last line end": PLAIN.strip(),
     "no header": PLAIN.partition("\n")[2],
+    "title": "My edges\nas of 31 May, 2024\n\n" + PLAIN,
+    "padded title": "Edges,,\n" + PLAIN,
+    "title above numbers": "My edges\n" + PLAIN.partition("\n")[2],
+    "Excel's separator line": "sep=;\n" + PLAIN.replace(",", ";"),
+    "padded quotes": re.sub(r"[^,\n]+", r' "\g<0>" ', PLAIN),
     "capitals": PLAIN.upper(),
     "trailing commas": PLAIN.replace("\n", ",\n"),
     "quoted": "".join('"' + line.replace(",", '","') + '"\n' for line in PLAIN.split()),
@@ -56,12 +62,15 @@ def test_spellings_give_the_same_store(text, build, write, chunked):
 
 
 DOUBTFUL = {
-    "title": ("My edges\n\n" + PLAIN, "line 1.*title, pass --skip-lines 2", {"skip_lines": 2}),
-    "padded title": ("Edges,,\n" + PLAIN, "line 1.*--skip-lines 1", {"skip_lines": 1}),
+    "number above": (
+        "12\n\n" + PLAIN[13:],
+        "line 1.*title, pass --skip-lines 2",
+        {"skip_lines": 2},
+    ),
     "wide title": ("Edges,by me,today\n" + PLAIN, "line 2.*lines 1", {"skip_lines": 1}),
     "title above other names": (
         "Edges,by me,today\n" + PLAIN.replace("src,dst", "a,b"),
-        "lines 1 and 2",
+        "line 2.*--skip-lines 1",
         {"skip_lines": 1},
     ),
     "day first": (
@@ -122,6 +131,7 @@ def test_a_compressed_file_and_a_cut_off_one(name, codec, build, write):
         ("ann,bob\nbob,cy\n", ("ann", "bob")),
         ("user1,item2\nuser3,item4\n", ("user1", "item2")),
         ("who,whom\n1,2\n", (1, 2)),
+        ("user,item\nann,item\n", ("ann", "item")),
         ("source,target\npython,java\nopen,source\n", ("python", "java")),
         ("n1,n2\nn2,n3\n", ("n1", "n2")),
         ("555 1234,555 9876\n", ("555 1234", "555 9876")),
@@ -146,7 +156,6 @@ def test_words_that_may_be_a_header_are_not_guessed(build, write):
         ("user1,user2\nuser5,user7\nuser7,user9\n", "may be column names"),
         ("node1,node2\nnode1,node7\n", "may be column names"),
         ("gene1,gene2\ngene5,gene7\n", "may be column names"),
-        ("user,item\nann,item\n", "may be column names"),
         ("who,whom\nann,bo\nwho,whom\n", "may be column names"),
         ("0,1\nann,bo\nbo,cy\n", "may be column names"),
         ("Exported,2024-01-31\nwho,whom\nann,bo\n", "may be column names"),

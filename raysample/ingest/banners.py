@@ -1,0 +1,59 @@
+"""First lines that describe the graph: Matrix Market's, KONECT's, or a line of counts."""
+
+import io
+import re
+from typing import NamedTuple
+
+from raysample.ingest.rows import InputError
+from raysample.store.location import Location
+
+_MATRIX_MARKET = re.compile(r"%+ ?MatrixMarket (.*)", re.IGNORECASE)
+_KONECT = re.compile(r"% ?(sym|asym|bip)(\s+[a-z]+)?\s*")
+
+
+class Banner(NamedTuple):
+    is_symmetric: bool = False  # each row is an edge in both directions
+    is_bipartite: bool = False  # the two ends number different nodes
+    num_rows: int | None = None
+    shape: tuple[int, int] | None = None  # of a matrix, whose nodes are 1 to N
+    names: tuple[str, ...] = ()  # of the columns
+
+
+NO_BANNER = Banner()
+
+
+def from_comments(file: Location, first_line: str, size_line: str) -> Banner:
+    """`size_line` is the first that is no comment."""
+    if konect := _KONECT.fullmatch(first_line):
+        return Banner(is_symmetric=konect[1] == "sym", is_bipartite=konect[1] == "bip")
+    if not (matrix := _MATRIX_MARKET.fullmatch(first_line)):
+        return NO_BANNER
+    from scipy.io import mminfo
+
+    try:
+        head = io.StringIO(f"%%MatrixMarket {matrix[1]}\n{size_line}\n")
+        rows, columns, entries, form, field, symmetry = mminfo(head)
+    except (ValueError, OverflowError) as error:
+        raise InputError(f"'{file}' has a damaged Matrix Market head: {error}") from None
+    if form != "coordinate" or field == "complex" or symmetry not in ("general", "symmetric"):
+        raise InputError(
+            f"'{file}' holds a {form} {field} {symmetry} matrix; a graph needs a coordinate one "
+            "that is general or symmetric, and not complex"
+        )
+    names = ("row", "column") if field == "pattern" else ("row", "column", "value")
+    return Banner(symmetry == "symmetric", rows != columns, entries, (rows, columns), names)
+
+
+def from_counts(first: list[str], rows: list[list[str]], are_all: bool) -> Banner | None:
+    """If the first row may be `n m` or `n n m`, above m edges among n nodes. `rows` are the first
+    edges, of which none may have the row's greater number as an end."""
+    fields = [*first, *(end for row in rows for end in row[:2])]
+    if not rows or len(first) not in (2, 3) or first[0] != first[-2]:
+        return None
+    if not all(re.fullmatch("[0-9]{1,18}", field) for field in fields):
+        return None
+    num_nodes, num_edges, ends = int(first[0]), int(first[-1]), set(map(int, fields[len(first) :]))
+    has_edges = num_edges == len(rows) if are_all else num_edges > len(rows)
+    has_nodes = max(ends) <= num_nodes <= num_edges + 1 and len(ends) <= num_nodes
+    is_beyond = max(ends) < max(num_nodes, num_edges)
+    return Banner(num_rows=num_edges) if has_edges and has_nodes and is_beyond else None

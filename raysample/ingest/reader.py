@@ -1,0 +1,121 @@
+"""The first pass: each piece's rows are checked, typed by their role, and saved as chunks."""
+
+import itertools
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from raysample.ingest import labels, numbers, times, values
+from raysample.ingest.chunks import Chunk, save
+from raysample.ingest.columns import column
+from raysample.ingest.pieces import Map, Piece
+from raysample.ingest.roles import Roles
+from raysample.ingest.rows import Rows
+from raysample.ingest.spec import ROW_NUMBER, SPLITS, TableSpec
+from raysample.store import waiting
+from raysample.store.location import Location
+
+_MOST_THREADS = 16  # each holds some blocks of text
+
+
+@dataclass(frozen=True)
+class Reader:
+    """Reads the pieces of one source."""
+
+    spec: TableSpec  # without its file
+    roles: Roles
+    skip_bad: bool
+    split: str | None = None  # of all its rows
+    keeps_positions: bool = False  # whether it matters which row of its file each one is
+    share_of_cores: float = 0  # for one piece
+
+    def rows(self, piece: Piece, run: Map = map) -> Iterator[Rows]:
+        """With the columns named as in the roles, which another file may have spelled otherwise."""
+        wanted = [name for names in self.roles.values() for name in names if name != ROW_NUMBER]
+        spellings = {name: column(name, piece.names, str(piece.file)) for name in wanted}
+        for rows in piece.read(list(dict.fromkeys(spellings.values())), self.skip_bad, run):
+            rows.columns = {name: rows.columns[spelling] for name, spelling in spellings.items()}
+            yield rows
+
+    def chunks(self, scratch: Location, piece: Piece) -> list[Chunk]:
+        chunk = partial(self._chunk, scratch, {})
+        threads = min(int(self.share_of_cores * (os.cpu_count() or 1)), _MOST_THREADS)
+        with waiting.threads("raysample_text", max(threads, 1)) as (pool,):
+            run: Map = partial(pool.map, buffersize=threads) if threads > 1 else map
+            batches = self.rows(piece, run)
+            found = list(map(chunk, itertools.islice(batches, 1)))  # it sets the vectors' lengths
+            for later in run(chunk, batches):
+                waiting.stop_if_called_off()
+                found.append(later)
+        return found
+
+    def _chunk(self, scratch: Location, lengths: dict[str, int], rows: Rows) -> Chunk:
+        num_read, lists = len(rows.numbers), self.roles.get("lists", ())
+        marks = frozenset((n, mark) for n in lists for mark in labels.separators(rows.columns[n]))
+        rows, x_names = self.typed(rows, lengths)
+        keys = [n for n in rows.columns if n.split("/")[0] in ("key", "src", "dst", "references")]
+        chunk = save(rows, scratch, keys)
+        return replace(chunk, num_read=num_read, x_names=x_names, separators=marks)
+
+    def typed(self, rows: Rows, lengths: dict[str, int]) -> tuple[Rows, tuple[str, ...]]:
+        """The rows with their columns named by role, and the name of each feature. `lengths`
+        remembers those of vectors."""
+        rows = self._with_one_neighbor_each(rows)
+        features = {name: numbers.features(rows, name, lengths) for name in self.roles.get("x", ())}
+        x_names = tuple(
+            name if floats.shape[1] == 1 else f"{name}[{at}]"
+            for name, floats in features.items()
+            for at in range(floats.shape[1])
+        )
+        rows.columns = dict(self._columns(rows, lengths))
+        if parts := list(features.values()):
+            rows.columns["x"] = numbers.matrix(np.hstack(parts) if len(parts) > 1 else parts[0])
+        return rows, x_names
+
+    def _with_one_neighbor_each(self, rows: Rows) -> Rows:
+        """A row for each edge, where a row lists all of a node's neighbors."""
+        if "dst" not in self.roles:
+            return rows
+        [name] = self.roles["dst"]
+        if (lists := labels.neighbors(rows.columns[name], name, self.spec.list_separator)) is None:
+            return rows
+        at = np.asarray(pc.list_parent_indices(lists))
+        lonely = rows.numbers[np.bincount(at, minlength=len(lists)) == 0]
+        rows.note(lonely, "rows without neighbors, which add no node")
+        columns = {key: values.take(at) for key, values in rows.columns.items() if key != name}
+        edges = replace(rows, numbers=rows.numbers[at], columns=columns | {name: lists.flatten()})
+        edges.good = rows.good[at]
+        return edges
+
+    def _columns(self, rows: Rows, lengths: dict[str, int]) -> Iterator[tuple[str, pa.Array]]:
+        for role, names in self.roles.items():
+            for at, name in enumerate(names):
+                match role:
+                    case "key" | "src" | "dst" if name != ROW_NUMBER:
+                        yield role, values.keys(rows, name)
+                    case "references":
+                        yield f"{role}/{at}", values.keys(rows, name, may_lack=True)
+                    case "relation":
+                        yield role, values.keys(rows, name).cast(pa.string())
+                    case "time":
+                        yield role, times.times(rows, name, self.spec.time_format)
+                    case "weight":
+                        yield role, numbers.weights(rows, name)
+                    case "y":
+                        yield role, labels.targets(rows, name, lengths, self.spec)
+                    case "split":
+                        yield role, labels.splits(rows, name)
+                    case "categories":
+                        yield f"{role}/{at}", labels.categories(rows, name)
+                    case "lists":
+                        yield f"{role}/{at}", labels.lists(rows, name, self.spec.list_separator)
+        count = len(rows.numbers)
+        if self.split:
+            yield "split", pa.array(np.full(count, list(SPLITS).index(self.split), np.int8))
+        if self.keeps_positions:
+            yield "position", pa.array(np.arange(count))
