@@ -8,7 +8,7 @@ from raysample.ingest.rows import InputError
 from raysample.store.location import Location
 
 _MATRIX_MARKET = re.compile(r"%+ ?MatrixMarket (.*)", re.IGNORECASE)
-_KONECT = re.compile(r"% ?(sym|asym|bip)(\s+[a-z]+)?\s*")
+_KONECT = re.compile(r"% ?(sym|asym|bip)( [a-z]+)?")
 
 
 class Banner(NamedTuple):
@@ -24,6 +24,7 @@ NO_BANNER = Banner()
 
 def from_comments(file: Location, first_line: str, size_line: str) -> Banner:
     """`size_line` is the first that is no comment."""
+    first_line = " ".join(first_line.split())
     if konect := _KONECT.fullmatch(first_line):
         return Banner(is_symmetric=konect[1] == "sym", is_bipartite=konect[1] == "bip")
     if not (matrix := _MATRIX_MARKET.fullmatch(first_line)):

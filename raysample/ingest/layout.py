@@ -19,7 +19,8 @@ _MARKERS, _DELIMITERS = "#%", "\t;,|"
 _NAMED_DELIMITERS = {"tab": "\t", "\\t": "\t", "space": BLANKS}
 _SAMPLE_ROWS, _SAMPLE_SIZE, _SAMPLE_BLOCK = 200, 1 << 20, 1 << 14
 _TITLE_LINES = 6  # that may stand above a header
-_VALUE = re.compile(r"[-+]?\.?\d[-+\d.,:/ eETZ]*")  # a number or a date
+# A number, a date, or what stands for a missing one
+_VALUE = re.compile(r"[-+]?\.?\d[-+\d.,:/ eETZ]*|NA|NaN|nan|NULL|\\N|#N/A")
 _NUMBERED = re.compile(r"(?P<stem>\D+)(0,(?P=stem)1|1,(?P=stem)2)")  # as in `gene1,gene2`
 # A first field that holds both ends, as in `1 2`, `a,b,c` or networkx's `a b {'weight': 1`
 _SEVERAL_FIELDS = re.compile(r"\d+[ \t,;|]+\d+([ \t,;|].*)?|([^\s,;|]+[,;|]){2}\S.*|\S+ \S+ \{.*")
@@ -86,7 +87,7 @@ def find_layout(
         return None
     start, has_header = next(iter(rows)), spec.header
     is_edges = isinstance(spec, EdgeTable) and not isinstance(spec.file, SplitFiles)
-    is_adjacency = is_edges and (getattr(spec, "adjacency", False) or ".adjlist" in file.name)
+    is_adjacency = is_edges and (getattr(spec, "adjacency", False) or ".adjlist" in file.name.lower())
     if has_header is None and is_adjacency:
         has_header = _is_surely_header(rows[start], asked)
     elif has_header is None and is_edges and not earlier and (counts := _counts(sample, rows)):
@@ -218,7 +219,8 @@ def _find_header(
             f"--skip-lines {start - 1}; otherwise pass --header or --no-header.",
         )
     later = [number for number in rows if number > start and rows[number] != first]
-    for at, number in enumerate([] if named_ends(first) else later[:_TITLE_LINES]):
+    is_sure = _has_name(first, asked) or named_ends(first)
+    for at, number in enumerate([] if is_sure else later[:_TITLE_LINES]):
         is_second = has_header and at == 0 and len(below) > 2
         if _names_columns(rows[number]) or (is_second and _is_header(below[0], below[1:])):
             raise sample.doubt(
@@ -245,9 +247,13 @@ def _names_columns(row: Row) -> bool:
     return bool(named_ends(words)) or sum(map(is_usual, words)) == sum(map(bool, row)) > 1
 
 
-def _is_surely_header(row: Row, asked: Collection[str]) -> bool:
+def _has_name(row: Row, asked: Collection[str]) -> bool:
     words = {untyped(field) for field in row if not _VALUE.fullmatch(field)}
-    return _names_columns(row) or not words.isdisjoint(map(untyped, asked))
+    return not words.isdisjoint(map(untyped, asked))
+
+
+def _is_surely_header(row: Row, asked: Collection[str]) -> bool:
+    return _has_name(row, asked) or _names_columns(row)
 
 
 def _is_header(first: Row, rows: list[Row]) -> bool | None:

@@ -73,9 +73,8 @@ class _Start:
         columns = {"key": pa.array(at)} if self.given.is_keyless else {}
         for role, column in self.rows.columns.items():
             name, _, position = role.partition("/")
-            columns[roles[name][int(position)] if position else name] = self._plain(
-                role, column
-            ).take(at)
+            title = roles[name][int(position)] if position else name
+            columns[title] = self._plain(role, column).take(at)
         if npy := self.given.npy:
             rows = min(int(at.max(initial=0)) + 1, npy.count)
             columns[npy.file.name] = pa.array(npy.features(0, rows)[at[at < rows]].tolist())

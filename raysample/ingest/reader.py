@@ -16,7 +16,7 @@ from raysample.ingest.columns import column
 from raysample.ingest.pieces import Map, Piece
 from raysample.ingest.roles import Roles
 from raysample.ingest.rows import Rows
-from raysample.ingest.spec import ROW_NUMBER, SPLITS, TableSpec
+from raysample.ingest.spec import ROW_NUMBER, SPLITS, NodeTable, TableSpec
 from raysample.store import waiting
 from raysample.store.location import Location
 
@@ -65,7 +65,10 @@ class Reader:
     def typed(self, rows: Rows, lengths: dict[str, int]) -> tuple[Rows, tuple[str, ...]]:
         """The rows with their columns named by role, and the name of each feature. `lengths`
         remembers those of vectors."""
-        rows = self._with_one_neighbor_each(rows)
+        if "dst" in self.roles:
+            rows = self._with_one_neighbor_each(rows)
+        elif rows.style and isinstance(self.spec, NodeTable) and self.spec.key is None:
+            self._reject_totals(rows)
         features = {name: numbers.features(rows, name, lengths) for name in self.roles.get("x", ())}
         x_names = tuple(
             name if floats.shape[1] == 1 else f"{name}[{at}]"
@@ -77,10 +80,17 @@ class Reader:
             rows.columns["x"] = numbers.matrix(np.hstack(parts) if len(parts) > 1 else parts[0])
         return rows, x_names
 
+    def _reject_totals(self, rows: Rows) -> None:
+        """A spreadsheet's last row may add up the others."""
+        [name] = self.roles["key"]
+        if name in rows.columns and values.is_string(keys := rows.columns[name]):
+            is_total = np.zeros(len(keys), np.bool_)
+            is_total[-1:] = values.matches(keys[-1:], "^(Grand )?(Total|TOTAL):?$")
+            fix = "Remove it or skip it with --skip-bad-rows; if it is a node, pass --key."
+            rows.reject(is_total, "the last row seems to hold totals", keys, fix)
+
     def _with_one_neighbor_each(self, rows: Rows) -> Rows:
         """A row for each edge, where a row lists all of a node's neighbors."""
-        if "dst" not in self.roles:
-            return rows
         [name] = self.roles["dst"]
         if (lists := labels.neighbors(rows.columns[name], name, self.spec.list_separator)) is None:
             return rows

@@ -105,3 +105,11 @@ def test_skipping_is_suggested_only_for_rows_that_are_bad(last, is_suggested, bu
     assert ("--skip-bad-rows" in str(error.value)) == is_suggested
     build(file, time="t", skip_bad_rows=True)
     assert caplog.messages == [f"Bad rows skipped: {len(last.split())}"]
+
+
+def test_a_row_of_totals_is_no_node(build, write):
+    edges, nodes = write("src,dst\nann,bo\n"), write("id,n\nann,1\nbo,2\nTotal,3\n", "n.csv")
+    with pytest.raises(InputError, match="line 4: the last row seems to hold totals.*--key"):
+        build(edges, nodes=nodes)
+    assert build(edges, nodes=nodes, skip_bad_rows=True).keys() == ["ann", "bo"]
+    assert build(edges, nodes=nodes, key="id").keys() == ["Total", "ann", "bo"]

@@ -137,6 +137,7 @@ def test_a_compressed_file_and_a_cut_off_one(name, codec, build, write):
         ("555 1234,555 9876\n", ("555 1234", "555 9876")),
         ("Ann B Lee\t5\nBo\t6\n", ("Ann B Lee", "5")),
         ("ann,1\nbob,2\n", ("ann", "1")),
+        ("ann,bo,NA\ncy,di,2\n", ("ann", "bo")),
     ],
 )
 def test_header_is_told_from_a_row(text, first, build, write):
