@@ -87,7 +87,9 @@ def find_layout(
         return None
     start, has_header = next(iter(rows)), spec.header
     is_edges = isinstance(spec, EdgeTable) and not isinstance(spec.file, SplitFiles)
-    is_adjacency = is_edges and (getattr(spec, "adjacency", False) or ".adjlist" in file.name.lower())
+    is_adjacency = is_edges and (
+        getattr(spec, "adjacency", False) or ".adjlist" in file.name.lower()
+    )
     if has_header is None and is_adjacency:
         has_header = _is_surely_header(rows[start], asked)
     elif has_header is None and is_edges and not earlier and (counts := _counts(sample, rows)):
@@ -98,7 +100,8 @@ def find_layout(
         start, has_header = _find_header(sample, rows, spec, asked, earlier)
 
     first, *below = (row for number, row in rows.items() if number >= start)
-    style = Style(dialect.delimiter, spec.decimal or numbers.decimal_mark([first, *below]))
+    decimal = spec.decimal or numbers.decimal_mark([first, *below])
+    style = Style(dialect.delimiter, decimal or (earlier.style.decimal if earlier else None))
     layout = Layout(dialect, start - 1, first, style, None, banner, is_adjacency)
     if has_header:
         layout = _with_header(layout, sample.texts[start], below)
@@ -145,7 +148,7 @@ def _delimiter(lines: _Sample, spec: TableSpec) -> str:
             )
         return delimiter
     text = "\n".join(lines.texts.values())
-    text = re.sub(r'(?<![^\s;,|"])"[^"]*("|\Z)', "value", text) if spec.quotes else text
+    text = re.sub(r'"(?<![^\s;,|"]")[^"]*("|\Z)', "value", text) if spec.quotes else text
     found = [line.strip(" ") for line in text.split("\n")]
     counts = {mark: sum(mark in line for line in found) for mark in _DELIMITERS + BLANKS}
     best = max(_DELIMITERS, key=counts.__getitem__)
@@ -268,8 +271,8 @@ def _is_header(first: Row, rows: list[Row]) -> bool | None:
                 return True if not has_values or all(map(is_usual, words)) else None
         elif at < 2 and len(are_values) > 1 and not any(are_values):  # a number above words
             return False if any(word in row for row in rows for word in words) else None
-    shapes = {_shape(field) for row in rows for field in row}
-    if has_values or not shapes.isdisjoint(map(_shape, words)):  # as `ann`, or `user7`, recurs
+    shapes = (_shape(field) for row in rows for field in row)
+    if has_values or not set(map(_shape, words)).isdisjoint(shapes):  # as `ann` or `user7` recurs
         recurs = any(word in row for row in rows for word in words)
         is_numbered = _NUMBERED.fullmatch(",".join(first[:2]))
         return None if is_numbered and (named_ends(first) or not recurs) else False

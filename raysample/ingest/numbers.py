@@ -26,9 +26,9 @@ _DECIMAL = "Pass --decimal ',' or --decimal '.' for the mark before a fraction."
 
 def decimal_mark(rows: list[list[str]]) -> str | None:
     """The one that some of the fields have beyond doubt."""
-    fields = [field for row in rows for field in row[:100] if not re.match(_EITHER % ".,", field)]
     for mark, number in _WRITTEN.items():
-        if any(field.count(mark) == 1 and re.match(number, field) for field in fields):
+        fields = (field for row in rows for field in row if field.count(mark) == 1)
+        if any(re.match(number, field) and not re.match(_EITHER % mark, field) for field in fields):
             return mark
     return None
 
@@ -80,6 +80,9 @@ def are_vectors(values: pa.Array) -> bool:
     """Whether the column has text such as `[0.5, 1]` or `0.5 1`, unlike `1,5` or `1 200`."""
     if not is_string(values):
         return False
+    with contextlib.suppress(pa.ArrowInvalid):  # which is faster than any pattern
+        if values[:100].cast(pa.float64()).null_count < len(values[:100]):
+            return False
     is_separated = most_match(values, _SEPARATED) and not most_match(
         values, "|".join(_WRITTEN.values())
     )

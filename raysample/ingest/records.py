@@ -50,11 +50,19 @@ class Dialect:
 
 
 class Block(NamedTuple):
-    """Whole records, each with its line end."""
+    """Whole records in UTF-8, each with its line end."""
 
-    text: str
+    content: bytes
     first_line: int
     spans_lines: bool = False  # whether a record does
+
+    def has(self, characters: str) -> bool:
+        """Whether any of them occurs. It is far faster than to look at each record."""
+        return any(character.encode() in self.content for character in characters)
+
+    def as_array(self) -> pa.Array:
+        offsets = pa.py_buffer(np.array([0, len(self.content)], np.int32))
+        return pa.StringArray.from_buffers(1, offsets, pa.py_buffer(self.content))
 
 
 class Records(NamedTuple):
@@ -100,11 +108,12 @@ def read_blocks(file: Location, dialect: Dialect, skip: int, size: int) -> Itera
                 raise InputError(f"'{file}' has a line of more than {MAX_LINE:,} characters")
             return line
 
-        number, rest = 1 + sum(1 for _ in itertools.islice(iter(read_line, ""), skip)), ""
+        number, rest = 1 + sum(1 for _ in itertools.islice(iter(read_line, ""), skip)), b""
         while len(rest) < MAX_LINE and (more := text.read(max(size, len(rest))) + read_line()):
-            lines = rest + (more if more.endswith("\n") else more + "\n")
-            yield (block := _whole_records(lines, number, dialect))
-            number, rest = number + block.text.count("\n"), lines[len(block.text) :]
+            lines = rest + (more if more.endswith("\n") else more + "\n").encode()
+            yield (block := _whole_records(Block(lines, number), dialect))
+            number += int(np.count_nonzero(np.frombuffer(block.content, np.uint8) == ord("\n")))
+            rest = lines[len(block.content) :]
     if rest:
         raise InputError(
             f"{file}, line {number}: a quote is not closed where its field ends. If quotes are "
@@ -112,50 +121,56 @@ def read_blocks(file: Location, dialect: Dialect, skip: int, size: int) -> Itera
         )
 
 
-def _whole_records(lines: str, number: int, dialect: Dialect) -> Block:
-    if not dialect.quotes or '"' not in lines:
-        return Block(lines, number)
+def _whole_records(lines: Block, dialect: Dialect) -> Block:
+    if not dialect.quotes or not lines.has('"'):
+        return lines
     one_to_a_line = f"^(?:{dialect.record(_QUOTED_ON_ONE_LINE)})*$"
-    if pc.match_substring_regex(pa.scalar(lines), one_to_a_line).as_py():  # faster than `re`
-        return Block(lines, number)
-    whole = re.match(f"(?:{dialect.record(_QUOTED)})*+", lines)
-    return Block(whole[0] if whole else "", number, spans_lines=True)
+    if pc.match_substring_regex(lines.as_array(), one_to_a_line).true_count:  # faster than `re`
+        return lines
+    whole = re.match(f"(?:{dialect.record(_QUOTED)})*+".encode(), lines.content)
+    return Block(whole[0] if whole else b"", lines.first_line, spans_lines=True)
 
 
 def records_of(block: Block, dialect: Dialect) -> Records:
     """Without the comments, and the lines that hold no value."""
     if block.spans_lines:
-        found = pa.array(re.findall(dialect.record(_QUOTED), block.text), pa.string())
+        found = pa.array(re.findall(dialect.record(_QUOTED).encode(), block.content), pa.string())
         heights = np.asarray(pc.count_substring(found, "\n"))
         texts, lines = pc.ascii_rtrim(found, "\n"), block.first_line + heights.cumsum() - heights
     else:
-        texts = pc.split_pattern(pa.array([block.text]), "\n").values[:-1]
+        texts = pc.split_pattern(block.as_array(), "\n").values[:-1]
         lines = block.first_line + np.arange(len(texts))
     is_comment = np.zeros(len(texts), np.bool_)
-    for marker in (marker for marker in dialect.comments if marker in block.text):
+    for marker in filter(block.has, dialect.comments):
         is_comment |= np.asarray(pc.starts_with(texts, marker))
-    comments = dict(zip(lines[is_comment].tolist(), texts.filter(is_comment).to_pylist()))
+    at = np.flatnonzero(is_comment)
+    comments = dict(zip(lines[at].tolist(), texts.take(at).to_pylist()))
     content = pc.ascii_ltrim(texts, ' \t"' + dialect.delimiter)
     if not (is_row := (np.asarray(pc.binary_length(content)) > 0) & ~is_comment).all():
         texts, lines = texts.filter(is_row), lines[is_row]
-    return Records(_without_padding(texts, block.text, dialect), lines, comments)
+    return Records(_without_padding(texts, block, dialect), lines, comments)
 
 
-def _without_padding(texts: pa.Array, whole: str, dialect: Dialect) -> pa.Array:
+def _without_padding(texts: pa.Array, block: Block, dialect: Dialect) -> pa.Array:
     """Arrow takes one character as the delimiter, and a quote only right after it."""
-    has_quotes = dialect.quotes and '"' in whole
+    has_quotes = dialect.quotes and block.has('"')
     if dialect.delimiter != BLANKS:
-        if has_quotes and " " in whole and ' "' in whole:
+        if has_quotes and block.has(" ") and b' "' in block.content:
             field = f" *({_QUOTED})|([^{dialect.delimiters}]+)"
             return pc.replace_substring_regex(texts, field, r"\1\2")
         return texts
     texts = pc.ascii_trim(texts, " \t")
-    if "\t" not in whole and "  " not in whole:
+    if not block.has("\t") and not _has_two_spaces(block):
         return texts
     if has_quotes:
         spaced = pc.replace_substring_regex(texts, rf"({_QUOTED}|[^ \t]+)[ \t]*", r"\1 ")
         return pc.ascii_rtrim(spaced, " ")
     return pc.binary_join(pc.ascii_split_whitespace(texts), " ")
+
+
+def _has_two_spaces(block: Block) -> bool:
+    is_space = np.frombuffer(block.content, np.uint8) == ord(" ")
+    return bool((is_space[1:] & is_space[:-1]).any())
 
 
 def joined(texts: pa.Array) -> pa.Buffer:

@@ -18,7 +18,7 @@ from raysample.ingest.rows import InputError, Rows
 from raysample.ingest.spec import TableSpec
 from raysample.store.location import Location
 
-_NULLS = ("", "\\N", "#N/A")  # as people, databases and Excel write them
+_NULLS = ("\\N", "#N/A")  # as databases and Excel write them
 
 
 @dataclass(frozen=True)
@@ -40,15 +40,18 @@ class TextFile:
         rows = Rows(f"{self.file}, line", lines, {}, skip_bad, layout.style)
         rows.note(list(comments), "comment lines among rows")
         if layout.header and any(map(str.isalpha, layout.header)):
-            repeats = pc.is_in(texts, pa.array([layout.header, "\ufeff" + layout.header]))
+            repeats = pc.or_(*(pc.equal(texts, mark + layout.header) for mark in ("", "\ufeff")))
             rows.reject(repeats, "the row repeats the header, as where files were joined")
         if layout.is_adjacency:
             rows.columns = self._neighbors(texts)
             return rows
-        nulls = pa.array([*_NULLS, *(self.spec.missing or "").split(",")])
+        blanks = " \t" if block.has('"') else " \t".replace(layout.dialect.delimiter, "")
+        is_padded = block.has(blanks) or block.spans_lines or not block.content.isascii()
+        missing = [word.strip() for word in (self.spec.missing or "").split(",")]
+        nulls = [word for word in (*_NULLS, *missing) if block.has(word[:1])]
         for name, values in zip(columns, self._fields(rows, texts, columns)):
-            values = pc.utf8_trim_whitespace(values)
-            is_null = pc.is_in(values, nulls)
+            values = pc.utf8_trim_whitespace(values) if is_padded else values
+            is_null = pc.is_in(values, pa.array(["", *nulls])) if nulls else pc.equal(values, "")
             rows.columns[name] = pc.if_else(is_null, None, values) if is_null.true_count else values
         return rows
 

@@ -51,7 +51,8 @@ def plain_integers(text: pa.Array) -> pa.Array:
     if matches(text[:8], _INTEGER).all():
         with contextlib.suppress(pa.ArrowInvalid):
             integers = text.cast(pa.int64())
-            if integers.cast(text.type).equals(text):
+            has_zero = pc.and_(pc.starts_with(text, "0"), pc.not_equal(text, "0"))
+            if not has_zero.true_count and not pc.starts_with(text, "-0").true_count:
                 return integers
     wide = pc.if_else(matches(text, _INTEGER), text, None).cast(pa.decimal128(19))
     fits = pc.and_(pc.greater_equal(wide, INT64.min), pc.less_equal(wide, INT64.max))
