@@ -21,7 +21,7 @@ HEAD, RELATION, TAIL = range(3)
 _MASKS = {"train": "train_mask", "valid": "val_mask", "test": "test_mask"}
 _NOT_FOR_TRIPLES = (  # options of `build_graph`
     *("edge_attr", "edge_split", "x", "categories", "lists", "y", "split", "node_time"),
-    "num_partitions",
+    *("num_partitions", "adjacency", "dry_run"),
 )
 
 
@@ -224,8 +224,8 @@ class KGDataset:
         from raysample.ingest.spec import SplitFiles
 
         given = {"train": train, "val": valid, "test": test}
-        files = {part: Location.of(file, None) for part, file in given.items() if file}
-        return cls._built({"edges": SplitFiles(files)} | options)
+        files = SplitFiles({part: Location.of(file, None) for part, file in given.items() if file})
+        return cls._built({"edges": files} | options)
 
     @classmethod
     def from_folder(cls, folder: PathLike, **options: Any) -> "KGDataset":

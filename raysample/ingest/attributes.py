@@ -170,42 +170,47 @@ def _list_separator(table: Staged) -> str | None:
 
 def _is_half(table: Staged) -> bool:
     """Whether all numbers among the features came as float16."""
-    types = {vectors.value_type for vectors in table.types("x")}
-    return types | (
-        {pa.from_numpy_dtype(table.npy.dtype.newbyteorder("="))} if table.npy else set()
-    ) == {pa.float16()}
+    sizes = {vectors.value_type.byte_width for vectors in table.types("x")}
+    if table.npy:
+        sizes.add(table.npy.dtype.itemsize if table.npy.dtype.kind == "f" else 4)
+    return sizes == {2}
 
 
 def _target_column(table: Staged, vocabularies: dict[str, pa.Array], earlier: Earlier) -> Column:
-    types, classes, [name] = table.types("y"), earlier.words("y", 0), table.roles["y"]
+    types, stored = table.types("y"), earlier.columns.get("y", Column("int64"))
     if any(map(pa.types.is_fixed_size_list, types)):
         if len(types) > 1:
             raise InputError(f"The targets in '{table.title}' differ in their length")
         return Column("float32", (types.pop().list_size,))
-    known_labels = earlier.columns["y"].names if "y" in earlier.columns else ()
-    has_lists = bool(known_labels) or any(map(pa.types.is_list, types))
-    if pa.string() in types or classes or has_lists:
+    were_words = bool(stored.labels or stored.names) or any(map(pa.types.is_list, types))
+    if pa.string() in types or were_words:
         remarks = list(table.remarks)
         numbers = target_numbers(found := _sorted_values(table, "y"))
-        separator = _list_separator(table)
-        is_split = has_lists or (separator and pc.match_substring(found, separator).true_count)
-        if numbers is None and not is_split:
-            found = target_classes(found, name, table.title)
-        if has_lists or (not classes and are_several(found, name, table.title, separator)):
-            words = found if pa.string() not in types else items(found, separator).flatten()
-            way: Any = "error" if earlier.unknown == "code" else "note"
-            found, _ = in_order([words], is_text=True)
-            vocabularies["y"] = _after(known_labels or None, found, way, table, name)
-            names = _limited(vocabularies["y"], MAX_LIST_ITEMS, table, name)
-            return Column("float32", (len(names),), names=names)
-        if numbers is None or classes:
-            vocabularies["y"] = _after(classes, found, "code", table, name)
-            labels = _limited(vocabularies["y"], MAX_CATEGORIES, table, name)
-            return Column("int64", labels=(labels,))
+        if numbers is None or were_words:
+            return _label_column(table, found, vocabularies, earlier)
         table.remarks = remarks  # those on the spelling of words do not hold for numbers
         types.add(numbers.type)
-    was_float = "y" in earlier.columns and earlier.columns["y"].dtype == "float32"
-    return Column("float32" if was_float or pa.float32() in types else "int64")
+    return Column("float32" if stored.dtype == "float32" or pa.float32() in types else "int64")
+
+
+def _label_column(
+    table: Staged, found: pa.Array, vocabularies: dict[str, pa.Array], earlier: Earlier
+) -> Column:
+    """A code for each class among the words `found`; or, if rows have several labels, a value for
+    each label."""
+    [name], separator, classes = table.roles["y"], _list_separator(table), earlier.words("y", 0)
+    known = earlier.columns["y"].names if "y" in earlier.columns else ()
+    are_lists = any(map(pa.types.is_list, table.types("y")))
+    if are_lists or known or (not classes and are_several(found, name, table.title, separator)):
+        found, _ = in_order([found if are_lists else items(found, separator).flatten()], True)
+        way: Any = "error" if earlier.unknown == "code" else "note"
+        vocabularies["y"] = _after(known or None, found, way, table, name)
+        names = _limited(vocabularies["y"], MAX_LIST_ITEMS, table, name)
+        return Column("float32", (len(names),), names=names)
+    if target_numbers(found) is None:
+        found = target_classes(found, name, table.title)
+    vocabularies["y"] = _after(classes, found, "code", table, name)
+    return Column("int64", labels=(_limited(vocabularies["y"], MAX_CATEGORIES, table, name),))
 
 
 def plan(

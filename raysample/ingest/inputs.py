@@ -46,6 +46,12 @@ def open_inputs(
     nodes = {name: _open_nodes(table, filesystem) for name, table in spec.nodes.items()}
     for table, edge_input in zip(spec.edges, edges):
         _follow_banner(nodes, table, edge_input.source)
+    _check_keyless(spec, nodes)
+    return nodes, edges
+
+
+def _check_keyless(spec: GraphSpec, nodes: dict[str, Input]) -> None:
+    """A table that others refer to is no table of events, and its duplicates are a fault."""
     linked = {end for table in spec.edges for end in (table.src_type, table.dst_type)}
     linked |= {target for table in spec.nodes.values() for target in table.references.values()}
     for name, table in spec.nodes.items():
@@ -54,7 +60,6 @@ def open_inputs(
                 f"Other tables refer to {name!r}, but the first column of '{nodes[name].title}' "
                 f"has duplicates. Name its 'key', which may be {ROW_NUMBER!r}."
             )
-    return nodes, edges
 
 
 def _open(table: TableSpec, filesystem: fs.FileSystem | None) -> Input:

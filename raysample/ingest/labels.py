@@ -121,7 +121,7 @@ def _are_target_vectors(values: pa.Array) -> bool:
     else:
         return False
     sizes = np.bincount(np.asarray(pc.list_value_length(values).drop_null()), minlength=1)
-    return has_fractions or sizes.max() >= _USUAL_LENGTH * sizes.sum()
+    return bool(has_fractions or sizes.max() >= _USUAL_LENGTH * sizes.sum())
 
 
 def _check_has_no_gap(rows: Rows, name: str, text: pa.Array) -> None:
@@ -143,7 +143,9 @@ def are_several(words: pa.Array, name: str, title: str, separator: str | None) -
         or matches(words, _PRINTED_LIST).any()
     ):
         return True
-    for mark in () if separator else ";,":
+    if separator or most_match(words, _STYLED_NUMBER):
+        return False
+    for mark in ";,":
         parts = items(words.filter(pc.match_substring(words, mark)), mark).flatten()
         if pc.is_in(parts, words).true_count:
             raise InputError(

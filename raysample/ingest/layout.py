@@ -72,7 +72,7 @@ def find_layout(
     """None for a file without rows. A row with one of the names `asked` for is a header.
     `earlier` is the layout of the table's first file, if this is a later one."""
     markers = _MARKERS if spec.comments is None else spec.comments
-    dialect = Dialect("\0", False, markers, spec.encoding)
+    dialect = Dialect(comments=markers, encoding=spec.encoding)
     lines = _Sample.of(file, dialect, spec.skip_lines)
     size_number, size_line = next(iter(lines.texts.items()), (0, ""))
     banner = banners.from_comments(file, lines.comments.get(1, ""), size_line)
@@ -86,16 +86,14 @@ def find_layout(
     if not rows:
         return None
     start, has_header = next(iter(rows)), spec.header
-    is_edges = isinstance(spec, EdgeTable) and not isinstance(spec.file, SplitFiles)
-    is_adjacency = is_edges and (
-        getattr(spec, "adjacency", False) or ".adjlist" in file.name.lower()
-    )
+    edges = spec if isinstance(spec, EdgeTable) and not isinstance(spec.file, SplitFiles) else None
+    is_adjacency = edges is not None and (edges.adjacency or ".adjlist" in file.name.lower())
     if has_header is None and is_adjacency:
         has_header = _is_surely_header(rows[start], asked)
-    elif has_header is None and is_edges and not earlier and (counts := _counts(sample, rows)):
+    elif has_header is None and edges and not earlier and (counts := _counts(sample, rows)):
         banner, start, has_header = counts, list(rows)[1], False
     elif has_header is None:
-        if is_edges and not (spec.x or spec.time or getattr(spec, "weight", None)):
+        if edges and not earlier and not (edges.x or edges.time or edges.weight):
             _check_is_edge_list(sample, rows)
         start, has_header = _find_header(sample, rows, spec, asked, earlier)
 
@@ -203,9 +201,9 @@ def _find_header(
     earlier: Layout | None,
 ) -> tuple[int, bool]:
     """The line on which the table starts, below any title, and whether that line is a header."""
-    top = next(iter(rows))
-    width = statistics.mode(map(len, list(rows.values())[1:] or rows.values()))
-    start = next((n for n, row in rows.items() if not _is_title(row, width, asked)), top)
+    lines, table = list(rows), list(rows.values())
+    top, width = lines[0], statistics.mode(map(len, table[1:] or table))
+    start = next((n for at, n in enumerate(lines) if not _is_title(table[at:], width, asked)), top)
     first, *below = (row for number, row in rows.items() if number >= start)
     has_header = _is_surely_header(first, asked) or _is_header(first, below)
     if has_header is None and isinstance(spec.file, SplitFiles):  # triples seldom have a header
@@ -239,9 +237,13 @@ def _find_header(
     return start, has_header
 
 
-def _is_title(row: Row, width: int, asked: Collection[str]) -> bool:
-    is_one_cell = width > 1 and not any(row[1:])
-    return is_one_cell or (len(row) != width and not _is_surely_header(row, asked))
+def _is_title(rows: list[Row], width: int, asked: Collection[str]) -> bool:
+    """Whether the first of them does not fit into the table."""
+    row, *below = rows
+    if width > 1 and not any(row[1:]):
+        return True
+    is_wider = bool(below) and sum(map(bool, row)) > max(map(len, below))
+    return (len(row) < width or is_wider) and not _is_surely_header(row, asked)
 
 
 def _names_columns(row: Row) -> bool:

@@ -13,8 +13,9 @@ from raysample.kernels.jit import Array
 
 NO_NUMBER = pa.array(["", "na", "n/a", "#n/a", "nan", "null", "none"])
 _ITEM = r"([-+]?[\d.]+([eE][-+]?\d+)?|nan|NaN)"
-BRACKETED = rf"^[\[({{]\s*({_ITEM}[\s,;]*)*[\])}}]$"  # by Python, NumPy, JSON or PostgreSQL
-_SEPARATED = rf"^{_ITEM}([\s,;|]+{_ITEM})+$"
+# As Python, NumPy, JSON and PostgreSQL write them
+BRACKETED = rf"^\[\s*({_ITEM}[\s,;]*)*\]$|^\{{({_ITEM},?)*\}}$"
+_SEPARATED = rf"^\(?{_ITEM}([\s,;|]+{_ITEM})+\)?$"
 _GROUP_MARKS = {".": "[,' \u00a0\u202f]", ",": "[.' \u00a0\u202f]"}  # by the decimal mark
 _WRITTEN = {
     decimal: rf"^[-+]?([1-9]\d{{0,2}}({marks}\d{{3}})+|\d+)([{decimal}]\d+([eE][-+]?\d+)?)?$"

@@ -148,7 +148,8 @@ def _num_keys(samples: list[tuple[pa.Array, int]]) -> int:
 
 def _outline(spec: GraphSpec, nodes: dict[str, _Start], edges: list[_Start]) -> Schema:
     """A schema with the estimated counts, and attributes of the right size."""
-    node_types, edge_types = [], []
+    node_types: list[NodeType] = []
+    edge_types: list[EdgeType] = []
     for name in spec.node_types():
         if name in nodes:
             count, columns = nodes[name].count or 0, nodes[name].columns("x")

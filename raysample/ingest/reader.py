@@ -91,9 +91,10 @@ class Reader:
 
     def _with_one_neighbor_each(self, rows: Rows) -> Rows:
         """A row for each edge, where a row lists all of a node's neighbors."""
-        [name] = self.roles["dst"]
-        if (lists := labels.neighbors(rows.columns[name], name, self.spec.list_separator)) is None:
-            return rows
+        [src], [name] = self.roles["src"], self.roles["dst"]
+        lists = labels.neighbors(rows.columns[name], name, self.spec.list_separator)
+        if lists is None or labels.neighbors(rows.columns[src], src, None) is not None:
+            return rows  # where both ends are like `[0, 1]`, those are keys
         at = np.asarray(pc.list_parent_indices(lists))
         lonely = rows.numbers[np.bincount(at, minlength=len(lists)) == 0]
         rows.note(lonely, "rows without neighbors, which add no node")

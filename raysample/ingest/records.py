@@ -29,7 +29,7 @@ _QUOTED_ON_ONE_LINE = r'"[^"\n]*(?:""[^"\n]*)*"'
 
 @dataclass(frozen=True)
 class Dialect:
-    delimiter: str = BLANKS
+    delimiter: str = "\0"  # which no text has, so that a line is one field
     quotes: bool = False
     comments: str = ""  # each character starts a comment line
     encoding: str = "utf-8"

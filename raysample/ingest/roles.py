@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from raysample.ingest.columns import Match, column, matching, several
-from raysample.ingest.names import are_two_kinds, means, named_after, named_ends
+from raysample.ingest.names import are_two_kinds, is_usual, means, named_after, named_ends
 from raysample.ingest.rows import InputError, shown
 from raysample.ingest.sources import Source
 from raysample.ingest.spec import (
@@ -24,6 +25,7 @@ _SINGLE = ("key", "src", "dst", "relation", "time", "weight", "y", "split")
 _OTHERS = ("relation", "time", "weight", "y", "split")  # whose columns are seldom keys too
 _NO_FEATURES = ("y", "split", "key", "src", "dst", "relation", "references")
 _ENDS = ("src", "dst")
+_DATE = r"^(19|20)\d\d($|[-/])|^\d\d?[-./]\d\d?[-./]\d\d(\d\d)?$"
 
 
 def _asked(spec: TableSpec) -> dict[str, list[ColumnRef]]:
@@ -129,19 +131,28 @@ def _row_labels(source: Source) -> list[str]:
     return list(source.index)
 
 
+def _as_text(values: pa.Array) -> pa.Array:
+    """Those that could be keys."""
+    try:
+        return values.drop_null().cast(pa.string())
+    except pa.ArrowException:
+        return pa.array([], pa.string())
+
+
 def _distinct_share(values: pa.Array) -> float:
     """The share of a column's rows that it tells apart as a key: none for fractions and vectors."""
-    if pa.types.is_nested(values.type):
+    text = _as_text(values)
+    if matches(text, r"^-?\d*[.,]\d+(e.*)?$|^\[").any():
         return 0
-    if matches(values.cast(pa.string()), r"^-?\d*[.,]\d+(e.*)?$|^\[").any():
-        return 0
-    return len(values.unique().drop_null()) / max(len(values), 1)
+    return len(text.unique()) / max(len(values), 1)
 
 
 def _default_key(source: Source, roles: Roles) -> str:
     """Where the first column is no key and no other could be, the key is the row's number."""
     if named := matching("id", source.names) or [n for n in source.names if means(n, "key")]:
         return named[0]
+    if not _free(source, roles, ("y", "split")):
+        return ROW_NUMBER
     free = _free(source, roles) or list(source.names)
     key = next((name for name in source.index if name in free), free[0])
     unused = _free(source, roles, (*_OTHERS, *SEVERAL, "references"))
@@ -185,7 +196,7 @@ def _with_ends(spec: EdgeTable, source: Source, roles: Roles) -> Roles:
         )
     if not spec.has_types and not is_triples and are_two_kinds(src, dst):
         src_keys, dst_keys = source.first_values([src, dst]).values()
-        if all(matches(keys.cast(pa.string()), r"^\d+$").any() for keys in (src_keys, dst_keys)):
+        if all(matches(_as_text(keys), r"^\d+$").any() for keys in (src_keys, dst_keys)):
             raise InputError(
                 f"The columns {src!r} and {dst!r} of '{source.title}' seem to number two kinds of "
                 "node. Name them with --src-type and --dst-type, or give both as 'node' if they "
@@ -202,7 +213,7 @@ def _default_ends(spec: EdgeTable, source: Source, roles: Roles) -> Sequence[str
         pairs = [(by_types[0][0], by_types[1][0])]
     pairs = [p for p in pairs if all(roles.get(end, (n,)) == (n,) for end, n in zip(_ENDS, p))]
     if len(pairs) == 1:
-        if set(pairs[0]).isdisjoint(free[:2]) and _are_dates(source, pairs[0][0]):
+        if _may_mean_otherwise(source, free, *pairs[0]):
             raise _doubt(source, "ends", "--src and --dst", free[:2], pairs[0])
         return pairs[0]
     ends = _ends_by_position(source, roles, free)
@@ -211,10 +222,15 @@ def _default_ends(spec: EdgeTable, source: Source, roles: Roles) -> Sequence[str
     return ends
 
 
-def _are_dates(source: Source, name: str) -> bool:
-    """As where `from` and `to` are a span of time."""
-    text = source.first_values([name])[name].drop_null()[:100].cast(pa.string())
-    return bool(matches(text, r"^(19|20)\d\d($|[-/])|^\d\d?[-./]\d\d?[-./]\d\d(\d\d)?$").all())
+def _may_mean_otherwise(source: Source, free: list[str], src: str, dst: str) -> bool:
+    """As in `drug,target,source`, or where `from` and `to` are a span of time."""
+    if src in free[:2] or is_usual(free[0]) or free[0] == _unnamed(source):
+        return False
+    first = source.first_values([src, dst])
+    sources, targets = (_as_text(first[name]) for name in (src, dst))
+    if dst == free[1]:
+        return not pc.is_in(sources, targets).true_count
+    return bool(matches(sources, _DATE).all())
 
 
 def _ends_by_position(source: Source, roles: Roles, free: list[str]) -> Sequence[str]:

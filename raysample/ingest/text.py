@@ -92,7 +92,7 @@ class JsonLines:
 
     @classmethod
     def open(cls, file: Location, encoding: str) -> JsonLines:
-        dialect = Dialect("\0", encoding=encoding)
+        dialect = Dialect(encoding=encoding)
         first = records_of(next(read_blocks(file, dialect, 0, 1 << 20)), dialect)
         table = _objects(file, first, pa.schema([]))
         dates = [field.name for field in table.schema if pa.types.is_timestamp(field.type)]

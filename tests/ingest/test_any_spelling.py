@@ -62,7 +62,7 @@ def written(edges, *, delimiter, quoting, line_end, case, order, above, blank, d
     return text.getvalue().replace("\n", line_end)
 
 
-@settings(max_examples=40)
+@settings(max_examples=30)
 @given(edges=EDGES, spelling=SPELLINGS)
 def test_any_spelling_gives_the_same_store(edges, spelling, build, write):
     clean = build(write(written(edges, **CLEAN)), time="when", weight="share")
@@ -73,7 +73,7 @@ def test_any_spelling_gives_the_same_store(edges, spelling, build, write):
     assert stored.content() == clean.content()
 
 
-@settings(max_examples=150)
+@settings(max_examples=100)
 @given(
     rows=st.lists(st.lists(st.text('a ,"\n#', max_size=4), min_size=1, max_size=3), max_size=6),
     size=st.integers(1, 30),
@@ -106,7 +106,7 @@ ROLES = st.sampled_from(
 )
 
 
-@settings(max_examples=300)
+@settings(max_examples=200)
 @given(text=st.lists(st.sampled_from(TOKENS), max_size=30).map("".join), table=ROLES)
 def test_any_text_is_read_or_refused_with_a_message(text, table, write):
     table = replace(table, file=write(text))

@@ -42,6 +42,7 @@ def test_features(x, build, write, chunked):
         ("dog,,cat", np.array([1, -1, 0]), (("cat", "dog"),)),
         ("TRUE,NA,FALSE", np.array([1, -1, 0]), (("FALSE", "TRUE"),)),
         ("1,#N/A,0", np.array([1, -1, 0]), ()),
+        ("(0;5],(5;9],(0;5]", np.array([0, 1, 0]), (("(0;5]", "(5;9]"),)),
         ("1.1.1,2,5+", np.array([0, 1, 2]), (("1.1.1", "2", "5+"),)),
     ],
 )

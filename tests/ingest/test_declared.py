@@ -34,6 +34,7 @@ def test_names_tell_the_ends(text, build, write):
     [
         ("source_id,source_name,target_id,target_name\n1,a,2,b\n", "'source_id' and 'target_name'"),
         ("person,firm,from,to\n1,2,2019-01-01,2021-05-31\n", "'person' and 'firm', or 'from' and"),
+        ("drug,target,source\na,b,web\n", "'drug' and 'target', or 'source' and 'target'"),
         ("target,amount\n1,2.5\n", "'target' to the column 'amount'"),
     ],
 )

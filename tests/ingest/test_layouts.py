@@ -62,6 +62,10 @@ def test_neighbors_keep_their_line_and_their_other_columns(build, write):
         build(file, nodes=pa.table({"id": ["ann", "bo", "cy"]}))
 
 
+def test_keys_that_look_like_lists_at_both_ends_are_keys(build, write):
+    assert build(write("src\tdst\n[0, 1]\t[1, 1]\n")).pairs() == [("[0, 1]", "[1, 1]")]
+
+
 def test_ragged_integers_are_not_cut_to_two_columns(build, write):
     with pytest.raises(InputError, match="adjacency list. Pass --adjacency"):
         build(write("0 1 2\n1 2 3\n2 0\n"))
@@ -95,7 +99,7 @@ def test_without_a_key_row_i_is_node_i(text, options, build, write, chunked):
 
 def test_a_skipped_row_keeps_its_number(build, write, chunked):
     nodes = write("f\n0.5\nbad\n2.5\n", "nodes.csv")
-    assert build(write("0,2\n"), nodes=nodes, x="f", skip_bad_rows=True).keys() == [0, 2]
+    assert build(write("src,dst\n0,2\n"), nodes=nodes, x="f", skip_bad_rows=True).keys() == [0, 2]
 
 
 def test_a_stray_duplicate_does_not_make_a_key_a_feature(build, write):

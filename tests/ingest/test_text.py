@@ -137,6 +137,7 @@ def test_a_compressed_file_and_a_cut_off_one(name, codec, build, write):
         ("555 1234,555 9876\n", ("555 1234", "555 9876")),
         ("Ann B Lee\t5\nBo\t6\n", ("Ann B Lee", "5")),
         ("ann,1\nbob,2\n", ("ann", "1")),
+        ("1 2 0.5 9\n2 3 1\n3 1 1 8\n", (1, 2)),
         ("ann,bo,NA\ncy,di,2\n", ("ann", "bo")),
     ],
 )

@@ -85,7 +85,7 @@ def test_vectors_that_are_refused(last, options, message, build, nodes):
         (["b|a", "b", None], None),
         (["['a', 'b']", "['b']", None], None),
         ([["a", "b"], ["b"], None], None),
-        (["1;2", "2", None], ";"),
+        (["1,2", "2", None], ","),
         (["[1, 1]", "[0, 1]", None], None),
     ],
 )
