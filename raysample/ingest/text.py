@@ -60,7 +60,9 @@ class TextFile:
         positions = {name: at for at, name in enumerate(self.names)}
         wanted = [*(positions[name] for name in columns), width - 1]
         nulls = ["NA"] if self.layout.style.quotes_words else []
-        filled = pc.ascii_rtrim(texts, " \t" + dialect.delimiter)  # empty fields may be too many
+        filled = texts  # without the empty fields at its end, a row may not be too long
+        if dialect.delimiter != records.BLANKS:
+            filled = pc.ascii_rtrim(texts, " \t" + dialect.delimiter)
         (*found, last), too_long = parse(filled, dialect, width, wanted, nulls)
         if too_long:
             is_long = np.isin(np.arange(len(texts)), too_long)
