@@ -1,6 +1,6 @@
 """What batches carry besides the sample: rows to gather, rows to index, and constants."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -10,6 +10,8 @@ import torch
 from torch import Tensor
 from torch_geometric.typing import SparseTensor
 
+from raysample.batch.sparse import csr
+from raysample.batch.tensors import queued_copy, zeroed
 from raysample.kernels.jit import Array
 from raysample.sampling.attributes import Attributes, Lookup
 from raysample.store.schema import Schema, Table
@@ -26,7 +28,7 @@ class Foreign(NamedTuple):
     def take(self, ids: Tensor) -> Any:
         values = self.values
         if isinstance(values, Tensor):
-            return values.index_select(self.axis, ids.to(values.device))
+            return values.index_select(self.axis, queued_copy(ids, values.device))
         if isinstance(values, list | tuple):
             return [values[i] for i in ids.tolist()]
         if isinstance(values, np.ndarray):
@@ -118,6 +120,10 @@ class Payload:
         if lookup.view is None and lookup.blank is None:
             place = getattr(foreign.values, "device", None)
             return foreign.take(sent if sent is not None and sent.device == place else ids)
+        if isinstance(values := foreign.values, Tensor) and not table.count:  # all are padding
+            shape = list(values.shape)
+            shape[foreign.axis] = len(ids)
+            return values.new_zeros(shape)
         rows = foreign.take(torch.from_numpy(lookup.origins[-1]))
         if not isinstance(rows, Tensor):
             if lookup.view:
@@ -125,12 +131,20 @@ class Payload:
             if isinstance(rows, list):  # padding, or an edge that a recipe made up
                 return [row if id_ >= 0 else None for row, id_ in zip(rows, ids.tolist())]
             return rows
-        kept = np.ones(rows.movedim(foreign.axis, 0).shape, np.bool_)
-        lookup.erase(table, slice(None), kept)
-        if (columns := lookup.kept(table, kept.shape[1:])) is not None:
-            kept &= columns.reshape(kept.shape[1:])
-        erased = torch.from_numpy(~kept).movedim(0, foreign.axis)
-        return rows.masked_fill(erased.to(rows.device), 0)
+        for kept in _masks(table, lookup, rows.movedim(foreign.axis, 0).shape):
+            erased = torch.from_numpy(~kept).movedim(0, foreign.axis)
+            rows = zeroed(rows, queued_copy(erased, rows.device))
+        return rows
+
+
+def _masks(table: Table, lookup: Lookup, shape: tuple[int, ...]) -> Iterator[Array]:
+    """What padding and a view keep of some rows. Each mask is as small as broadcasting allows."""
+    drops_values = lookup.view is not None and lookup.view.has("feat_dropout")
+    kept = np.ones(shape if drops_values else (shape[0], *[1] * len(shape[1:])), np.bool_)
+    lookup.erase(table, slice(None), kept)
+    yield kept
+    if (columns := lookup.kept(table, shape[1:])) is not None:
+        yield columns.reshape(1, *shape[1:])
 
 
 def sampled_adjacency(whole: Any, edge_index: Tensor, e_id: Any, size: tuple[int, int]) -> Any:
@@ -138,16 +152,9 @@ def sampled_adjacency(whole: Any, edge_index: Tensor, e_id: Any, size: tuple[int
     is_torch = isinstance(whole, Tensor)
     values = whole.values() if is_torch else whole.storage.value()
     device = whole.device if is_torch else whole.device()
-    col, row = edge_index.to(device)
-    values = None if values is None or e_id is None else values[e_id.to(device)]
+    col, row = queued_copy(edge_index, device)
+    values = None if values is None or e_id is None else values[queued_copy(e_id, device)]
     if not is_torch:
         return SparseTensor(row=row, col=col, value=values, sparse_sizes=size, trust_data=True)
     values = torch.ones(len(row), device=device) if values is None else values
     return csr(row, col, values, size)
-
-
-def csr(row: Tensor, col: Tensor, values: Tensor, size: tuple[int, int]) -> Tensor:
-    """From entries sorted by row. Repeats stay, which torch's strict check would refuse."""
-    crow = torch._convert_indices_from_coo_to_csr(row.contiguous(), size[0])
-    shape = (*size, *values.shape[1:])
-    return torch.sparse_csr_tensor(crow, col.contiguous(), values, shape, check_invariants=False)

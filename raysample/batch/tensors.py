@@ -10,7 +10,7 @@ from torch import Tensor
 from raysample.kernels.jit import Array
 from raysample.store.schema import Column
 
-_BITS = {1: torch.uint8, 2: torch.int16, 4: torch.int32}
+_BITS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
 def dtype_name(dtype: Any) -> str:
@@ -45,3 +45,18 @@ def as_tensor(rows: Array, column: Column) -> Tensor:
     if rows.dtype.name != column.dtype:
         tensor = tensor.view(getattr(torch, column.dtype))
     return tensor.movedim(0, column.axis).contiguous() if column.axis else tensor
+
+
+def queued_copy(tensor: Tensor, device: torch.device) -> Tensor:
+    """`tensor.to(device)`, which from pageable memory would wait for all of a GPU's work."""
+    if device.type != "cuda" or not tensor.is_cpu:
+        return tensor.to(device)
+    with torch.cuda.device(device):
+        return tensor.pin_memory().to(device, non_blocking=True)
+
+
+def zeroed(values: Tensor, mask: Tensor) -> Tensor:
+    """With zeros where the mask is set, also for the dtypes that torch stores but cannot fill."""
+    if values.requires_grad or values.is_complex():
+        return values.masked_fill(mask, 0)
+    return values.view(_BITS[values.element_size()]).masked_fill(mask, 0).view(values.dtype)

@@ -1,5 +1,6 @@
 """Each rank's share of a loader."""
 
+import contextlib
 import os
 import sys
 from typing import Any, TypeVar
@@ -7,6 +8,7 @@ from typing import Any, TypeVar
 import torch
 import torch.distributed as dist
 
+from raysample.batch.device import Device
 from raysample.loaders.loader import Loader
 from raysample.loaders.types import DeviceLike
 
@@ -49,7 +51,8 @@ def prepare_loader(loader: AnyLoader, device: DeviceLike = None, *, near: bool =
     gathered: list[Any] = [None] * dist.get_world_size()
     is_near = bool(near) and len(gathered) > 1
     identity, mapped = loader.identity() | loader.near_identity(is_near), loader.mapped_partitions()
-    dist.all_gather_object(gathered, (identity, loader.seed, loader.share_start(), mapped))
+    with _on(device):  # NCCL sends from the current GPU, which a script need not have set
+        dist.all_gather_object(gathered, (identity, loader.seed, loader.share_start(), mapped))
     first, seed, start, _ = gathered[0]
     for rank, (identity, *_) in enumerate(gathered):
         if differing := [
@@ -63,6 +66,11 @@ def prepare_loader(loader: AnyLoader, device: DeviceLike = None, *, near: bool =
     stretches = loader.near_stretches([theirs for *_, theirs in gathered]) if is_near else None
     stretch = stretches[rank] if stretches else None
     return loader.shard(rank, len(gathered), seed, device, start, stretch)
+
+
+def _on(device: DeviceLike) -> contextlib.AbstractContextManager[Any]:
+    gpu = Device.of(device).chosen().gpu
+    return contextlib.nullcontext() if gpu is None else torch.cuda.device(gpu)
 
 
 def _own_device() -> torch.device | None:
