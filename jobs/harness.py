@@ -200,6 +200,8 @@ def train_epochs(
         optimizer.param_groups[0].update(lr=args.learning_rate, weight_decay=args.weight_decay)
     rank, saved, reported = dist.get_rank(), time.monotonic(), 0.0
     resumed, started, steps = loader.state_dict(), time.monotonic(), 0
+    if not rank:
+        print(f"Training on {device().type} with {dist.get_world_size()} worker(s)", flush=True)
     model.train()
     for epoch in range(resumed["epoch"], args.epochs):
         losses = terms = 0.0
@@ -221,6 +223,7 @@ def train_epochs(
             reported = time.monotonic()
     model.eval()
     return {
+        "device": device().type,
         "batches_per_second": round(
             steps * dist.get_world_size() / (time.monotonic() - started), 1
         ),

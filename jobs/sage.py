@@ -23,11 +23,12 @@ class Sage(torch.nn.Module):
     def step(self, depth: int, h: Tensor, layer: Any) -> Tensor:
         """One layer, from its sources' rows to its destinations'."""
         conv, own = cast(SAGEConv, self.convs[depth]), h[: layer.num_dst]
+        adj_t = layer.adj_t.to(h.dtype)  # it has that of the stored features
         if self.root:
-            h = conv((h, own), layer.adj_t)
+            h = conv((h, own), adj_t)
         else:
-            degree = layer.adj_t.crow_indices().diff()[:, None]
-            h = conv.lin_l((layer.adj_t @ h + own) / (degree + 1))
+            degree = adj_t.crow_indices().diff()[:, None]
+            h = conv.lin_l((adj_t @ h + own) / (degree + 1))
         if depth + 1 == len(self.convs):
             return h
         return torch.dropout(h.relu(), self.dropout, self.training)

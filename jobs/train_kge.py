@@ -180,13 +180,15 @@ def save(model: Shard, sharding: bess.Sharding, keys: dict[str, pa.Array], folde
 
 def train(config: dict[str, Any]) -> dict[str, Any]:
     """What each worker runs."""
-    args, me, device = config["args"], dist.get_rank(), ray.train.torch.get_device()
+    args, me, device = config["args"], dist.get_rank(), torch.device(ray.train.torch.get_device())
     sampler, sharding = config["sampler"].open(), ray.get(config["sharding"])
     model = Shard(args.model, sharding.max_entity_per_shard, config["relations"], args.width)
     # Every worker starts with the same relations, and with entities of its own.
     for table, seed in (model.relations, args.seed), (model.entities, args.seed + 1 + me):
         nn.init.normal_(table.weight, std=0.01, generator=torch.Generator().manual_seed(seed))
     model.to(device)
+    if me == 0:
+        print(f"Training on {device.type} with {args.shards} worker(s)", flush=True)
     optimizer = torch.optim.Adagrad(model.parameters(), args.lr)
     torch.sparse.check_sparse_tensor_invariants.disable()  # the default, or Adagrad warns
 
@@ -226,7 +228,7 @@ def train(config: dict[str, Any]) -> dict[str, Any]:
         metrics[f"{part}_hits_at_10"] = (rank <= 10).float().mean().item()
     if args.save:
         save(model, sharding, ray.get(config["keys"]), args.save)
-    return metrics
+    return metrics | {"device": device.type}
 
 
 def main() -> None:

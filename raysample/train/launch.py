@@ -1,7 +1,9 @@
 """Running a training function under Ray Train."""
 
 import contextlib
+import io
 import os
+import pickle
 import tempfile
 import warnings
 from collections.abc import Callable
@@ -12,14 +14,15 @@ from typing import Any
 
 import ray
 import ray.train.torch
+import torch
 import torch.distributed as dist
 from ray import cloudpickle
 from ray.data import Dataset
 from ray.train import CheckpointConfig, FailureConfig, RunConfig, ScalingConfig
 
 from raysample.serving import cluster, noise
-from raysample.store.checks import checked_count
 from raysample.train.checkpoint import NO_STORAGE
+from raysample.train.resources import choose_workers
 
 _RESTARTS = 3
 
@@ -81,9 +84,11 @@ def fit[Config](
     workers: int | None = None,
     storage: str | None = None,
     datasets: dict[str, Dataset] | None = None,
+    *,
+    use_gpu: bool | None = None,
 ) -> Any:
-    """Run `train_fn(config)` on several ranks under Ray Train, on GPUs if the cluster has any. If
-    a rank is lost, all start again, up to three times.
+    """Run `train_fn(config)` on several ranks under Ray Train. If a rank is lost, all start again,
+    up to three times.
 
     Args:
         train_fn: What each rank runs, in a process group that is ready.
@@ -93,9 +98,12 @@ def fit[Config](
         storage: A folder or URI for checkpoints, which all nodes share. A run that finds one there
             resumes from it. On one machine the default is a temporary folder.
         datasets: Datasets to split among the ranks, for `ray.train.get_dataset_shard`.
+        use_gpu: Whether each rank gets a GPU. By default they do if torch can use the cluster's
+            GPUs and there is one for each; if not, they take CPUs, and a warning says why.
 
     Returns:
-        What rank 0 returns or, if that is None, the metrics that it last reported.
+        What rank 0 returns, with its tensors on the CPU. If that is None, the metrics that it last
+        reported.
 
     Example:
         >>> import raysample
@@ -107,20 +115,15 @@ def fit[Config](
     """
     cluster.connect()
     noise.hush()
-    resource = "GPU" if ray.cluster_resources().get("GPU") else "CPU"
-    most = int(ray.cluster_resources().get(resource, 0))
-    if workers is None:
-        workers = most if resource == "GPU" else min(most or 2, 2)
-    if checked_count(workers, "workers", 1) > most:
-        message = f"'workers' is {workers}, but the cluster has only {most} {resource}s"
-        if cluster.is_private():
-            raise ValueError(message)
-        warnings.warn(f"{message}. Training waits until more nodes join.", stacklevel=2)
+    workers, use_gpu = choose_workers(workers, use_gpu)
     environment = {"RAY_TRAIN_ENABLE_PRINT_PATCH": "0"}  # which would show each line twice
 
     def pickled(rank_config: Config) -> bytes:
-        """Ray Train refuses to return tensors."""
-        return cloudpickle.dumps(train_fn(rank_config))
+        """Ray Train refuses to return tensors, and this process may have no GPU for them."""
+        torch.save(
+            train_fn(rank_config), file := io.BytesIO(), cloudpickle, pickle.HIGHEST_PROTOCOL
+        )
+        return file.getvalue()
 
     with contextlib.ExitStack() as stack:
         if storage is None:
@@ -137,7 +140,7 @@ def fit[Config](
             train_loop_config=config,
             torch_config=TorchConfig(),
             datasets=datasets,
-            scaling_config=ScalingConfig(num_workers=workers, use_gpu=resource == "GPU"),
+            scaling_config=ScalingConfig(num_workers=workers, use_gpu=use_gpu),
             run_config=RunConfig(
                 name="checkpoints",
                 storage_path=storage if "://" in storage else os.fspath(Path(storage).resolve()),
@@ -146,5 +149,5 @@ def fit[Config](
                 worker_runtime_env={"env_vars": environment},
             ),
         ).fit()
-    returned = cloudpickle.loads(result.return_value)
+    returned = torch.load(io.BytesIO(result.return_value), "cpu", weights_only=False)
     return result.metrics if returned is None else returned

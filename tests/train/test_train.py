@@ -112,13 +112,17 @@ def test_more_workers_than_the_cluster_can_hold_is_an_error(local_ray):
         train.fit(print, None, 3)
 
 
-def test_fit_is_quiet_and_sets_up_the_ranks_as_ray_train_does(local_ray, capfd):
+def test_fit_is_quiet_sets_up_the_ranks_and_returns_to_the_cpu(local_ray, capfd):
     def work(names):
         time.sleep(3)
-        return [os.environ[name] for name in names]
+        # From here on, this worker's tensors say that they are on a GPU which the driver lacks.
+        torch.serialization.register_package(0, lambda _: "cuda:77", lambda *_: None)
+        return [os.environ[name] for name in names], torch.nn.Linear(2, 3), lambda: 5
 
     names = ["RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE", "NODE_RANK"]
-    assert train.fit(work, names, 1) == ["0", "1", "0", "1", "0"]
+    settings, model, function = train.fit(work, names, 1)
+    assert settings == ["0", "1", "0", "1", "0"]
+    assert model(torch.ones(2)).shape == (3,) and function() == 5
     assert "Failed to query" not in capfd.readouterr().err
 
 
