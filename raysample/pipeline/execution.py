@@ -7,6 +7,7 @@ import weakref
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
@@ -17,7 +18,7 @@ from ray.data.block import BlockMetadata
 
 from raysample.kernels import buffers
 from raysample.kernels.jit import Array
-from raysample.serving import calls, cluster
+from raysample.serving import calls, cluster, nodes
 
 _MOST_TASKS = 8  # at once; each also keeps every partition's actor busy
 _WARM_SECONDS = 120
@@ -38,15 +39,28 @@ class Stage:
     on_this_node: bool  # rather than on any
 
 
-@ray.remote(num_cpus=0)
+@ray.remote(num_cpus=0, max_restarts=-1, max_task_retries=-1)
 class _PassCounter:
-    """Numbers the passes over a dataset. A retry names the same pass, and gets the same answer."""
+    """Numbers the passes over a dataset. A retry names the same pass, and gets the same answer.
+
+    Their names are in a file too, or a restart would repeat epochs. So it must stay on one node.
+    """
 
     def __init__(self) -> None:
-        self._numbers: dict[str, int] = {}
+        context = ray.get_runtime_context()
+        session = Path(context.get_temp_dir()) / context.get_session_name()
+        self._file = session / f"raysample-passes-{context.get_actor_id()}"
+        self._file.touch()
+        self._numbers = {name: n for n, name in enumerate(self._file.read_text().split())}
 
     def number(self, name: str) -> int:
+        if name not in self._numbers:
+            with self._file.open("a") as file:
+                print(name, file=file)
         return self._numbers.setdefault(name, len(self._numbers))
+
+    def __ray_shutdown__(self) -> None:
+        self._file.unlink(missing_ok=True)
 
 
 @dataclass(frozen=True)
@@ -148,7 +162,10 @@ _made = weakref.WeakKeyDictionary()
 def dataset(stage: Stage, tickets: Sequence[Array], fresh_epochs: bool = False) -> Dataset:
     """The tickets' rows, in order. With `fresh_epochs`, each pass moves them one epoch on."""
     cluster.connect()
-    counter = _PassCounter.remote() if fresh_epochs else None  # type: ignore[attr-defined]
+    counter = None
+    if fresh_epochs:  # on this node, since it ends with this process in any case
+        here = nodes.on(ray.get_runtime_context().get_node_id())
+        counter = _PassCounter.options(scheduling_strategy=here).remote()  # type: ignore[attr-defined]
     shared = SharedStage(ray.put(stage.make_rows), counter)
     rows = read(stage, shared, [[ticket] for ticket in tickets])
     block_bytes = max(map(len, tickets), default=1) * stage.row_bytes

@@ -1,7 +1,6 @@
 """The actor that serves one partition, of any of a store's versions."""
 
 import shutil
-import tempfile
 import threading
 import time
 from collections.abc import Callable, Mapping
@@ -13,6 +12,7 @@ import ray
 from ray.util.metrics import Counter
 
 from raysample.sampling.partitions import LocalPartitions
+from raysample.serving import copies
 from raysample.store.leases import Lease
 from raysample.store.location import Location
 from raysample.store.manifest import DamageError, Manifest, StoreError, Version, read_manifest
@@ -60,8 +60,7 @@ class PartitionActor:
     ) -> None:
         self._store, self._first, self._index, self._kernel = store, first, index, kernel
         self._id = ray.get_runtime_context().get_actor_id()  # the same after a restart
-        copy = Location.of(tempfile.gettempdir()) / f"raysample-{self._id}"
-        self._folder = store if store.is_local else copy
+        self._folder = store if store.is_local else Location.of(copies.claim(self._id))
         self._lock = threading.Lock()  # for loading, which holds up no version that is loaded
         self._versions: dict[VersionKey, _Loaded] = {}
         self._newest = first.version

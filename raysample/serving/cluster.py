@@ -24,6 +24,7 @@ from unittest import mock
 
 import ray
 from ray._private import auto_init_hook, ray_constants, services, worker
+from ray.util import client
 
 from raysample.store import waiting
 
@@ -85,6 +86,7 @@ def connect(**local_options: Any) -> None:
 
     `local_options` go to `ray.init` when it starts one.
     """
+    _refuse_ray_client()
     if ray.is_initialized():
         return
     if is_running():
@@ -98,6 +100,15 @@ def connect(**local_options: Any) -> None:
 
     with _private(), mock.patch.object(services, "start_api_server", start_head_offline):
         ray.init("local", **{"include_dashboard": False} | _QUIET | local_options)
+
+
+def _refuse_ray_client() -> None:
+    is_named = not ray.is_initialized() and os.environ.get("RAY_ADDRESS", "").startswith("ray://")
+    if is_named or client.ray.is_connected():
+        raise ValueError(
+            "raysample cannot work through Ray Client (ray://), since its loaders must run on one "
+            "of the cluster's nodes. Run the script there, as with `ray job submit`."
+        )
 
 
 @contextlib.contextmanager
