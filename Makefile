@@ -11,7 +11,7 @@ export UV_SYSTEM_CERTS ?= true
 # worker would otherwise compile torch and Ray anew.
 export UV_COMPILE_BYTECODE ?= true
 
-.PHONY: demo test test-slow test-oldest-ray lint parity wheel bench peers
+.PHONY: demo test test-slow test-gpu test-oldest-ray lint parity wheel bench peers
 
 demo: .venv/ready
 	$(BIN)/python jobs/train_node.py
@@ -21,6 +21,13 @@ test: lint
 
 test-slow: .venv/ready
 	$(BIN)/python -m pytest -m slow
+
+# The CUDA tests and the GPU benchmark, neither of which needs Ray, and then training under Ray.
+test-gpu: .venv/ready
+	$(BIN)/python -c 'import torch; torch.zeros(1, device="cuda")'
+	$(BIN)/python -m pytest -m gpu tests/batch
+	$(BIN)/python -m benchmarks.gpu
+	$(BIN)/python -m pytest -m gpu tests/train
 
 # The served tests, with the oldest Ray that pyproject.toml allows in front of the pinned one.
 test-oldest-ray: .venv/ready .peers/ray-$(OLDEST_RAY)/ready

@@ -4,10 +4,9 @@ from torch_geometric.nn import SAGEConv
 
 from raysample import Layer, NeighborLoader, layers, open_graph
 from raysample.batch.device import Device, keep_on_device
-from tests.graphs import plain_graph, same, stored, typed_graph
+from raysample.doctor.gpus import check_gpus
+from tests.graphs import edges, plain_graph, same, stored, typed_graph
 from tests.loaders.kinds import KINDS, STORED
-
-cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
 
 def devices(value):
@@ -39,7 +38,7 @@ def test_attributes_stay_on_the_device_as_far_as_they_fit(tmp_path):
     )
 
 
-@cuda
+@pytest.mark.gpu
 @pytest.mark.parametrize("make", KINDS)
 @pytest.mark.parametrize("fits", [False, True])
 def test_batches_on_a_gpu_equal_those_on_the_cpu(make, fits, tmp_path, monkeypatch):
@@ -51,7 +50,7 @@ def test_batches_on_a_gpu_equal_those_on_the_cpu(make, fits, tmp_path, monkeypat
     assert same(batches, make(graph))
 
 
-@cuda
+@pytest.mark.gpu
 @pytest.mark.parametrize("fits", [False, True])
 def test_a_slow_step_still_sees_its_own_batch(fits, tmp_path, monkeypatch):
     """The GPU reads each batch long after Python has dropped it and the loader has gone on."""
@@ -66,7 +65,7 @@ def test_a_slow_step_still_sees_its_own_batch(fits, tmp_path, monkeypatch):
         assert len(wrong) == 200 and not torch.stack(wrong).any()
 
 
-@cuda
+@pytest.mark.gpu
 def test_layers_on_a_gpu_give_the_gradients_of_the_cpu():
     found = []
     for device in "cpu", "cuda":
@@ -82,7 +81,7 @@ def test_layers_on_a_gpu_give_the_gradients_of_the_cpu():
     torch.testing.assert_close(*found)
 
 
-@cuda
+@pytest.mark.gpu
 def test_features_that_are_on_a_gpu_already():
     data = plain_graph()
     on_gpu, on_cpu = (
@@ -92,12 +91,12 @@ def test_features_that_are_on_a_gpu_already():
     assert on_gpu.x.is_cuda and on_gpu.edge_index.is_cuda and same([on_gpu.cpu()], [on_cpu])
 
 
-@cuda
+@pytest.mark.gpu
 def test_pinned_batches():
     assert next(iter(NeighborLoader(plain_graph(), [2], pin_memory=True))).x.is_pinned()
 
 
-@cuda
+@pytest.mark.gpu
 @pytest.mark.parametrize("narrow", ["float16", "bfloat16", "int8"])
 @pytest.mark.parametrize("fits", [False, True])
 def test_compressed_rows_become_the_same_floats_on_a_gpu(narrow, fits, tmp_path, monkeypatch):
@@ -106,3 +105,76 @@ def test_compressed_rows_become_the_same_floats_on_a_gpu(narrow, fits, tmp_path,
     path = stored(typed_graph(), tmp_path, locality=True, compress={"x": narrow}, **STORED)
     for make in KINDS:
         assert same(make(open_graph(path), device="cuda"), make(open_graph(path)))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("aggr", ["mean", "sum"])
+def test_a_layer_with_more_edges_than_cells_on_a_gpu(aggr):
+    data, found = edges((1, 0), (2, 0), x=torch.randn(3, 5)), []
+    for device in "cpu", "cuda":
+        torch.manual_seed(0)
+        conv = SAGEConv(5, 8, aggr).to(device)
+        batch = NeighborLoader(data, [15], replace=True, seed=0, device=device)([0])
+        (layer,), x = layers(batch), batch.x.requires_grad_()
+        (h := conv((x, x[:1]), layer.adj_t)).square().sum().backward()
+        found.append([h.cpu(), x.grad.cpu(), (layer.adj_t.to(x.dtype) @ x).cpu()])
+    torch.testing.assert_close(*found)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("fits", [False, True])
+def test_padded_attributes_of_any_dtype_on_a_gpu(fits, tmp_path, monkeypatch):
+    if not fits:
+        monkeypatch.setattr(Device, "room", lambda _: 0)
+    names = "uint8", "uint16", "uint32", "uint64", "float16", "bfloat16", "float64", "complex64"
+    columns = {f"as_{n}": (100 * torch.rand(200, 3)).to(getattr(torch, n)) for n in names}
+    graph = open_graph(stored(plain_graph().update(columns), tmp_path))
+    on_gpu, on_cpu = (
+        NeighborLoader(graph, [3], batch_size=64, pad=True, seed=0, device=device)
+        for device in ("cuda", None)
+    )
+    assert same(on_gpu, on_cpu)
+
+
+@pytest.mark.gpu
+def test_padded_batches_do_not_wait_for_the_trainers_gpu_work(tmp_path):
+    graph = open_graph(stored(plain_graph(), tmp_path))
+    loader = NeighborLoader(graph, [3], batch_size=20, pad=True, device="cuda")
+    list(loader)  # so that the attributes are there, and no kernel is new
+    next(batches := iter(loader))
+    torch.cuda._sleep(10**10)  # some seconds
+    (done := torch.cuda.Event()).record()
+    next(batches)
+    assert not done.query()
+
+
+@pytest.mark.gpu
+def test_many_epochs_reserve_no_more_memory_than_a_few():
+    data = plain_graph(20_000, 400_000).update({"x": torch.randn(20_000, 256)})
+    loader = NeighborLoader(data, [10], range(2000), batch_size=500, device="cuda", num_workers=2)
+    torch.cuda.empty_cache()
+    before, reserved = torch.cuda.memory_reserved(), []
+    for _ in range(20):
+        list(loader)
+        torch.cuda.synchronize()
+        reserved.append(torch.cuda.memory_reserved() - before)
+    assert reserved[-1] <= 2 * reserved[2]
+
+
+@pytest.mark.gpu
+def test_a_late_copy_of_a_pinned_batch_still_reads_that_batch():
+    data = plain_graph(20_000, 400_000).update({"x": torch.randn(20_000, 64)})
+    options = {"batch_size": 20, "attrs": ["x"], "pin_memory": True, "num_workers": 2}
+    x, wrong = data.x.cuda(), []
+    for batch in NeighborLoader(data, [10, 10], **options):
+        torch.cuda._sleep(10**7)
+        batch = batch.to("cuda", non_blocking=True)
+        wrong.append((batch.x != x[batch.n_id]).any())
+    assert len(wrong) == 1000 and not torch.stack(wrong).any()
+
+
+@pytest.mark.gpu
+def test_doctor_finds_the_gpus_fit():
+    count = torch.cuda.device_count()
+    assert [finding.status for finding in check_gpus(count)] == ["ok"] * count
+    assert [finding.status for finding in check_gpus(count + 1)] == ["failed"]
