@@ -1,5 +1,6 @@
 # From the repository's root:  docker build -f cluster/Dockerfile -t raysample:0.3.0.dev0 .
-# One image serves all groups: torch's wheel brings its own CUDA libraries.
+# One image serves all groups: torch's wheel brings its own libraries for CUDA 13. They need
+# NVIDIA's driver 580 or newer on the host, and a GPU from Turing (T4) on.
 FROM rayproject/ray:2.61.0-py314
 
 WORKDIR /home/ray/raysample

@@ -1,4 +1,5 @@
 # For KubeRay 1.6 or newer. Set the image, then: kubectl apply -f cluster/ray-cluster.yaml
+# The service account `raysample` must exist, with a cloud role that can read the stores.
 apiVersion: ray.io/v1
 kind: RayCluster
 metadata:
@@ -15,6 +16,7 @@ spec:
       disable-usage-stats: "true"
     template:
       spec:
+        serviceAccountName: raysample
         containers:
           - name: head
             image: &image raysample:0.3.0.dev0
@@ -29,6 +31,7 @@ spec:
       rayStartParams: {}
       template:
         spec:
+          serviceAccountName: raysample
           containers:
             - name: sampler
               image: *image
@@ -42,6 +45,7 @@ spec:
       rayStartParams: {}
       template:
         spec:
+          serviceAccountName: raysample
           tolerations:
             - { key: nvidia.com/gpu, operator: Exists, effect: NoSchedule }
           containers:
@@ -59,11 +63,18 @@ spec:
         resources: '"{\"IPU\": 1}"'
       template:
         spec:
+          serviceAccountName: raysample
           nodeSelector:
             raysample/ipu-host: "true"
+          securityContext:
+            runAsUser: 1001 # set it to the user who trains, and who owns the host's /run/raysample
+            runAsGroup: 100 # that of the image's own user, in whose home Python is
           containers:
             - name: feed
               image: *image
+              env: # the image has no account for that user
+                - { name: HOME, value: /tmp }
+                - { name: USER, value: trainer }
               resources:
                 requests: &feed { cpu: "8", memory: 32Gi }
                 limits: *feed

@@ -1,4 +1,5 @@
 # The main job on a cluster of its own, for KubeRay 1.6 or newer. Set the image and the two URIs.
+# The service account `raysample` must exist, with a cloud role that can read and write them.
 apiVersion: ray.io/v1
 kind: RayJob
 metadata:
@@ -20,6 +21,7 @@ spec:
         disable-usage-stats: "true"
       template:
         spec:
+          serviceAccountName: raysample
           containers:
             - name: head
               image: &image raysample:0.3.0.dev0
@@ -34,6 +36,7 @@ spec:
         rayStartParams: {}
         template:
           spec:
+            serviceAccountName: raysample
             tolerations:
               - { key: nvidia.com/gpu, operator: Exists, effect: NoSchedule }
             containers:
