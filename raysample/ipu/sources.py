@@ -9,6 +9,8 @@ import numpy as np
 from raysample.bess.batch_sampler import ShardedBatchSampler
 from raysample.bess.steps import Shard, Step
 
+_INT32 = np.iinfo(np.int32)
+
 
 @dataclass(frozen=True)
 class Source:
@@ -53,8 +55,22 @@ class Source:
 
     def _next_pass(self) -> Iterator[Step]:
         if isinstance(self.origin, ShardedBatchSampler):
-            return self.origin.arrays(self.shuffle is not False, self.shard)
-        return map(flatten, self.origin)
+            return map(_checked, self.origin.arrays(self.shuffle is not False, self.shard))
+        return map(_checked, map(flatten, self.origin))
+
+
+def _checked(step: Step) -> Step:
+    """PopTorch casts int64 to int32 without a look at the values."""
+    for key, array in step.items():
+        if array.dtype == np.int64 and array.size:
+            for value in array.min(), array.max():
+                if not _INT32.min <= value <= _INT32.max:
+                    raise ValueError(
+                        f"'{key}' holds {value}, which would wrap around, since an IPU's integers "
+                        "have 32 bits. Leave it out with the loader's 'attrs', or convert it in a "
+                        "'transform', as from nanoseconds to days."
+                    )
+    return step
 
 
 def flatten(batch: Any) -> Step:

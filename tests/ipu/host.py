@@ -14,13 +14,18 @@ STANDIN = Path(__file__).parent / "standin"
 PYTHON_38 = Path(__file__).parents[2] / ".peers" / "py38" / "bin" / "python"
 
 
-def train(path, folder, epochs, workers=0):
-    """The steps that a PopTorch script gets from the feed at `path`, epoch by epoch."""
+def run(script, folder, *arguments):
+    """With `folder` as the user's home, and the receiver's file in it."""
     need(PYTHON_38.is_file(), f"There is no Python 3.8 with torch and pyarrow at {PYTHON_38}")
     shutil.copy(receiver.__file__, folder)
-    out = folder / "steps.npz"
-    command = [PYTHON_38, "-B", STANDIN / "trainer.py", path, str(epochs), str(workers), out]
-    subprocess.run(command, env=os.environ | {"PYTHONPATH": str(folder)}, check=True, timeout=300)
+    settings = {"PYTHONPATH": f"{folder}{os.pathsep}{STANDIN}", "HOME": str(folder)}
+    command = [PYTHON_38, "-B", script, *map(str, arguments)]
+    subprocess.run(command, env=os.environ | settings, check=True, timeout=300)
+
+
+def train(path, folder, epochs, workers=0):
+    """The steps that a PopTorch script gets from the feed at `path`, epoch by epoch."""
+    run(STANDIN / "trainer.py", folder, path, epochs, workers, out := folder / "steps.npz")
     received = [{} for _ in range(epochs)]
     with np.load(out) as saved:
         for name, array in saved.items():

@@ -15,6 +15,7 @@ if __name__ == "__main__":
             poptorch.Options(processes=2),
             steps,
             batch_size=None,
+            drop_last=False,
             num_workers=int(workers),
             auto_distributed_partitioning=False,
             mode=poptorch.DataLoaderMode.Async,
