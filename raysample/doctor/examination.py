@@ -4,6 +4,7 @@ import contextlib
 import os
 import secrets
 import tempfile
+import warnings
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -89,9 +90,10 @@ def _names(living: Mapping[str, dict[str, Any]]) -> dict[str, str]:
 
 
 def _check_this_nodes_gpus() -> list[Finding]:
-    from raysample.doctor.gpus import check_gpus  # which imports torch
+    with warnings.catch_warnings(action="ignore"):  # those of torch and PyG, which this imports
+        from raysample.doctor.gpus import check_gpus
 
-    return check_gpus(int(cluster.node_resources()["GPU"]))
+        return check_gpus(int(cluster.node_resources()["GPU"]))
 
 
 def _check_gpus(living: Mapping[str, dict[str, Any]], names: Mapping[str, str]) -> list[Finding]:

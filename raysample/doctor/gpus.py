@@ -1,7 +1,6 @@
 """Whether torch can use a node's GPUs, and gets the right batches there. It runs on that node."""
 
 import tempfile
-import warnings
 
 import torch
 from torch_geometric.data import Data
@@ -49,7 +48,7 @@ def _compare_batches(device: torch.device) -> None:
     data = Data(x=x, edge_index=torch.randint(len(x), (2, 5000), generator=generator))
     with tempfile.TemporaryDirectory(prefix="raysample-") as folder:
         write_graph(data, f"{folder}/graph")
-        with open_graph(f"{folder}/graph") as stored, warnings.catch_warnings(action="ignore"):
+        with open_graph(f"{folder}/graph") as stored:
             for graph in data, stored:
                 there, here = (
                     NeighborLoader(graph, [5], batch_size=100, seed=0, device=one)
