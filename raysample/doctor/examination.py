@@ -1,6 +1,7 @@
 """All checks, on the cluster that a job would use. Each has a deadline."""
 
 import contextlib
+import logging
 import os
 import secrets
 import tempfile
@@ -46,7 +47,11 @@ def examine(store: str | None = None) -> list[Finding]:
 def _connected() -> Iterator[str]:
     """Gives a description. A Ray of our own leaves neither logs nor a token behind."""
     if cluster.is_running():
-        waiting.within(_JOIN_SECONDS, "The cluster", cluster.connect)
+        logging.disable(logging.WARNING)  # Ray remarks that it is not on the main thread
+        try:
+            waiting.within(_JOIN_SECONDS, "The cluster", cluster.connect)
+        finally:
+            logging.disable(logging.NOTSET)
         yield f"a running cluster of {len(nodes.alive())} node(s)"
         return
     os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))

@@ -16,7 +16,7 @@ from raysample.serving import nodes
 
 _WARM_UP_BYTES, _BYTES = 1 << 18, 1 << 24  # Ray would inline a smaller object
 _SECONDS = 6
-_SLOW_MBITS = 500  # so that a sound link of 1 Gbit/s passes, with Ray's overhead
+_SLOW_MBITS = 300  # so that a link of 1 Gbit/s passes, even between busy nodes
 _SLOW_ADVICE = (
     "Remote rows may hold training up. Run `raysample repartition`, with --compress x=int8 if the "
     "model allows, and serve with a larger cache_bytes."

@@ -31,7 +31,7 @@ def ask_each[Answer](
     nodes: Iterable[str], question: Callable[[], Answer], seconds: float, *, apart: bool = False
 ) -> dict[str, Answer | Exception]:
     """Each node's answer, or what went wrong. `apart` ends each process once it has answered."""
-    task = ray.remote(num_cpus=0, max_retries=0, max_calls=1 if apart else 0)(_call)
+    task = ray.remote(num_cpus=0, max_calls=1 if apart else 0)(_call)
     asked = {node: task.options(scheduling_strategy=on(node)).remote(question) for node in nodes}
     if asked:
         ray.wait(list(asked.values()), num_returns=len(asked), timeout=seconds)
