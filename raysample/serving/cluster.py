@@ -31,9 +31,11 @@ from raysample.store import waiting
 _LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
 _RAY_DATA_THREADS = ("iter_threaded", "ray-data-", "StreamingExecutor", "raysample_stream")
 _QUIET: dict[str, Any] = {"logging_level": logging.WARNING}
+_PYG_WARNING = "ignore:`torch.jit.script`:FutureWarning"  # which each worker would repeat
 _PRIVATE = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # or Ray turns 127.0.0.1 into the routable address
     "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",  # one process less, for what only clouds do
+    "RAY_LOGGER_LEVEL": "error",  # in workers; Ray Train would miss the dashboard every second
     "GLOO_SOCKET_IFNAME": _LOOPBACK,
     "NCCL_SOCKET_IFNAME": _LOOPBACK,
 }
@@ -128,7 +130,9 @@ def _environment(values: dict[str, str]) -> Iterator[None]:
 def _private() -> Iterator[None]:
     """Ray reads its settings when it is imported, and its processes inherit the environment."""
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"  # lasts, or Ray Data would query a Prometheus port
-    with _environment(_PRIVATE), mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False):
+    filters = ",".join(filter(None, [_PYG_WARNING, os.environ.get("PYTHONWARNINGS")]))
+    settings = _PRIVATE | {"PYTHONWARNINGS": filters}
+    with _environment(settings), mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False):
         yield
 
 

@@ -18,9 +18,9 @@ import torch
 import torch.distributed as dist
 from ray import cloudpickle
 from ray.data import Dataset
-from ray.train import CheckpointConfig, FailureConfig, RunConfig, ScalingConfig
+from ray.train import CheckpointConfig, FailureConfig, LoggingConfig, RunConfig, ScalingConfig
 
-from raysample.serving import cluster, noise
+from raysample.serving import cluster
 from raysample.train.checkpoint import NO_STORAGE
 from raysample.train.resources import choose_workers
 
@@ -114,7 +114,6 @@ def fit[Config](
         64
     """
     cluster.connect()
-    noise.hush()
     workers, use_gpu = choose_workers(workers, use_gpu)
     environment = {"RAY_TRAIN_ENABLE_PRINT_PATCH": "0"}  # which would show each line twice
 
@@ -146,6 +145,7 @@ def fit[Config](
                 storage_path=storage if "://" in storage else os.fspath(Path(storage).resolve()),
                 failure_config=FailureConfig(max_failures=_RESTARTS),
                 checkpoint_config=CheckpointConfig(num_to_keep=2),
+                logging_config=LoggingConfig(log_level="WARNING"),  # its log files still get all
                 worker_runtime_env={"env_vars": environment},
             ),
         ).fit()

@@ -123,7 +123,9 @@ def test_fit_is_quiet_sets_up_the_ranks_and_returns_to_the_cpu(local_ray, capfd)
     settings, model, function = train.fit(work, names, 1)
     assert settings == ["0", "1", "0", "1", "0"]
     assert model(torch.ones(2)).shape == (3,) and function() == 5
-    assert "Failed to query" not in capfd.readouterr().err
+    shown = capfd.readouterr().err
+    routine = "Failed to query", "Requesting resources", "training worker group", "torch.jit.script"
+    assert not [message for message in routine if message in shown]
 
 
 def test_state_is_saved_without_pickle(tmp_path):
