@@ -24,15 +24,18 @@ from unittest import mock
 
 import ray
 from ray._private import auto_init_hook, ray_constants, services, worker
+from ray.util import client
 
 from raysample.store import waiting
 
 _LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
 _RAY_DATA_THREADS = ("iter_threaded", "ray-data-", "StreamingExecutor", "raysample_stream")
 _QUIET: dict[str, Any] = {"logging_level": logging.WARNING}
+_PYG_WARNING = "ignore:`torch.jit.script`:FutureWarning"  # which each worker would repeat
 _PRIVATE = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # or Ray turns 127.0.0.1 into the routable address
     "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",  # one process less, for what only clouds do
+    "RAY_LOGGER_LEVEL": "error",  # in workers; Ray Train would miss the dashboard every second
     "GLOO_SOCKET_IFNAME": _LOOPBACK,
     "NCCL_SOCKET_IFNAME": _LOOPBACK,
 }
@@ -85,6 +88,7 @@ def connect(**local_options: Any) -> None:
 
     `local_options` go to `ray.init` when it starts one.
     """
+    _refuse_ray_client()
     if ray.is_initialized():
         return
     if is_running():
@@ -98,6 +102,15 @@ def connect(**local_options: Any) -> None:
 
     with _private(), mock.patch.object(services, "start_api_server", start_head_offline):
         ray.init("local", **{"include_dashboard": False} | _QUIET | local_options)
+
+
+def _refuse_ray_client() -> None:
+    is_named = not ray.is_initialized() and os.environ.get("RAY_ADDRESS", "").startswith("ray://")
+    if is_named or client.ray.is_connected():
+        raise ValueError(
+            "raysample cannot work through Ray Client (ray://), since its loaders must run on one "
+            "of the cluster's nodes. Run the script there, as with `ray job submit`."
+        )
 
 
 @contextlib.contextmanager
@@ -117,7 +130,9 @@ def _environment(values: dict[str, str]) -> Iterator[None]:
 def _private() -> Iterator[None]:
     """Ray reads its settings when it is imported, and its processes inherit the environment."""
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"  # lasts, or Ray Data would query a Prometheus port
-    with _environment(_PRIVATE), mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False):
+    filters = ",".join(filter(None, [_PYG_WARNING, os.environ.get("PYTHONWARNINGS")]))
+    settings = _PRIVATE | {"PYTHONWARNINGS": filters}
+    with _environment(settings), mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False):
         yield
 
 
