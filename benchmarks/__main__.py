@@ -101,6 +101,10 @@ def start(found: dict[str, list[Any]]) -> None:
     ]
 
 
+def variants(found: dict[str, list[Any]]) -> None:
+    found.update(run(None, "variants"))
+
+
 def bess(found: dict[str, list[Any]]) -> None:
     from benchmarks import bess
 
@@ -164,6 +168,12 @@ def huge(found: dict[str, list[Any]]) -> None:
     found["limits"] += huge.limits(1, "--no-locality") + huge.limits(0.2)
 
 
+def text(found: dict[str, list[Any]]) -> None:
+    from benchmarks import build
+
+    found.update(build.from_text())
+
+
 def scale(found: dict[str, list[Any]]) -> None:
     from benchmarks import build
 
@@ -171,7 +181,8 @@ def scale(found: dict[str, list[Any]]) -> None:
 
 
 PARTS: dict[str, Any] = {case.graph: partial(loaders, case.graph) for case in cases.CASES}
-PARTS |= {part.__name__: part for part in (views, labor, step, machines, start, build, scale, bess)}
+PARTS |= {part.__name__: part for part in (views, labor, variants, step, machines, start, bess)}
+PARTS |= {part.__name__: part for part in (build, text, scale)}
 PARTS |= {part.__name__: part for part in (order, cuts, learning, probes, cold, huge, growth)}
 PARTS |= {f"network-{name}": partial(network, name) for name in ("communities", "github", "large")}
 

@@ -27,7 +27,6 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 import raysample
-from raysample.serving import noise
 from raysample.store.times import from_keys
 
 _ROWS_A_FILE = 1 << 16
@@ -105,7 +104,6 @@ def sampled(embedder: Embedder, key: str, ids: range, out: Path, batch_size: int
         **times,
     )
     decode = loader.decoder()
-    noise.hush()
     logging.getLogger("ray.data").setLevel(logging.ERROR)
     warnings.filterwarnings("ignore", "The maximum number of concurrent tasks")
 

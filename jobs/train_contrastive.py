@@ -80,7 +80,7 @@ def main() -> Any:
         common = {"batch_size": args.batch_size, "seed": args.seed}
         config: dict[str, Any] = {
             name: raysample.NeighborLoader(
-                graph, args.fanouts, f"{name}_mask", attrs=["x", "y"], **common
+                graph, args.fanouts, f"{name}_mask", attrs=["x", "y"], resample=False, **common
             )
             for name in ("train", "test")
         }

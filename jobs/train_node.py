@@ -58,7 +58,7 @@ def main() -> Any:
             raise ValueError("This job takes one type of node; train_relational.py takes tables")
         common = {"batch_size": args.batch_size, "attrs": ["x", "y"], "seed": args.seed}
         train = raysample.NeighborLoader(graph, args.fanouts, "train_mask", shuffle=True, **common)
-        test = raysample.NeighborLoader(graph, args.fanouts, "test_mask", **common)
+        test = raysample.NeighborLoader(graph, args.fanouts, "test_mask", resample=False, **common)
         width = features(graph.column("x", [0])).size(1)
         sizes = [width, *[args.hidden] * (len(args.fanouts) - 1), harness.count_classes(graph)]
         return harness.run(

@@ -28,6 +28,7 @@ READING: dict[str, dict[str, Any]] = {
     "comments": {},
     "quotes": {"action": argparse.BooleanOptionalAction},
     "encoding": {},
+    "decimal": {},
     "skip_bad_rows": {"action": "store_true"},
 }
 

@@ -55,6 +55,9 @@ Version = Annotated[int | None, typer.Option(metavar="N", help="By default the l
 Locality = Annotated[
     bool | None, _option(_BUILD, None, "Keep linked nodes together; by default in large graphs.")
 ]
+OutEdges = Annotated[
+    bool | None, _option(_BUILD, None, "Store edges by source too, for sample_direction.")
+]
 Compress = Annotated[
     Several,
     _option(_BUILD, "NAME=TYPE", "Store floats as float16, bfloat16 or int8, as in x=int8."),
@@ -132,6 +135,7 @@ def build(
     ] = None,
     locality: Locality = None,
     compress: Compress = None,
+    out_edges: OutEdges = None,
     overwrite: Annotated[
         bool, _option(_BUILD, None, "Replace a store, as its next version.", "--overwrite")
     ] = False,
@@ -174,13 +178,14 @@ def repartition(
     ] = None,
     locality: Locality = None,
     compress: Compress = None,
+    out_edges: OutEdges = None,
     as_json: Json = False,
 ) -> None:
     """Write a store anew, without its source files. Without options it gets a locality order."""
     from raysample.ingest.repartition import repartition_graph
 
     summary = repartition_graph(
-        path, num_partitions, locality=locality, compress=_by_name(compress)
+        path, num_partitions, locality=locality, compress=_by_name(compress), out_edges=out_edges
     )
     _print(path, summary, as_json)
 
@@ -279,6 +284,20 @@ def stop(name: Annotated[str, typer.Argument(help="As `raysample ls` shows it.")
 
     fleet.stop(fleet.named(name))
     typer.echo(f"Stopped {name!r}")
+
+
+@app.command()
+def doctor(
+    path: Annotated[Text, typer.Argument(help="A store that the cluster is to serve.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Check this machine or the running cluster, and say what to do about each fault."""
+    from raysample.doctor import findings
+    from raysample.doctor.examination import examine
+
+    found = examine(path)
+    typer.echo(findings.as_json(found) if as_json else findings.as_text(found))
+    raise typer.Exit(0 if findings.is_healthy(found) else 1)
 
 
 def main() -> None:

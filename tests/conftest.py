@@ -22,12 +22,12 @@ settings.load_profile("seeded")
 
 @pytest.fixture(scope="session")
 def local_ray():
-    """A Ray with two CPUs that listens on loopback only."""
+    """A Ray with two CPUs and no GPU, whatever the machine has, that listens on loopback only."""
     import ray
 
     from raysample.serving import cluster
 
-    cluster.connect(num_cpus=2, resources={"IPU": 1})
+    cluster.connect(num_cpus=2, num_gpus=0, resources={"IPU": 1})
     yield
     ray.shutdown()
 

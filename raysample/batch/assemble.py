@@ -17,7 +17,6 @@ from raysample.kernels.ragged import num_rows, slice_rows
 from raysample.pipeline.threads import Prepared, Unfinished
 from raysample.sampling import attributes
 from raysample.sampling.around_links import LinkRecipe, LinkTask
-from raysample.sampling.around_nodes import NodeRecipe
 from raysample.sampling.attributes import Fetched, id_field
 from raysample.sampling.block import SEEDS, Block
 from raysample.sampling.recipes import GraphRecipe
@@ -50,8 +49,7 @@ def seed_layouts(recipe: GraphRecipe) -> dict[str, SeedLayout]:
         return {}
     if isinstance(recipe, LinkRecipe):
         return {id_: _link_layout(task, id_ != SEEDS) for id_, task in recipe.tasks.items()}
-    by_id = recipe.inputs if isinstance(recipe, NodeRecipe) else {SEEDS: recipe.inputs}
-    return {id_: SeedLayout(inputs.node_type.key) for id_, inputs in by_id.items()}
+    return {id_: SeedLayout(inputs.node_type.key) for id_, inputs in recipe.inputs.items()}
 
 
 def _link_layout(task: LinkTask, by_type: bool) -> SeedLayout:

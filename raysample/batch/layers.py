@@ -11,7 +11,7 @@ from torch import Tensor
 from torch_geometric.data import Data, HeteroData
 from torch_geometric.typing import EdgeType
 
-from raysample.batch.payload import csr
+from raysample.batch.sparse import csr
 
 Pair: TypeAlias = tuple[Tensor | None, Tensor | None]
 

@@ -9,6 +9,7 @@ from torch_geometric import EdgeIndex
 from torch_geometric.typing import EdgeType, SparseTensor
 
 from raysample.batch.layers import NO_HOPS
+from raysample.batch.sparse import marked
 
 NodeCounts: TypeAlias = Sequence[int] | Mapping[str, Sequence[int]] | None
 EdgeCounts: TypeAlias = Sequence[int] | Mapping[EdgeType, Sequence[int]] | None
@@ -100,7 +101,8 @@ def _trim_edges(
     ptr, col = ptr[: size[0] + 1].clamp(max=count), col[:count]
     if isinstance(adjacency, Tensor):
         shape = (*size, *values.shape[1:])
-        return torch.sparse_csr_tensor(ptr, col, values[:count], shape, check_invariants=False)
+        trimmed = torch.sparse_csr_tensor(ptr, col, values[:count], shape, check_invariants=False)
+        return marked(trimmed)
     values = None if values is None else values[:count]
     return SparseTensor(
         rowptr=ptr, col=col, value=values, sparse_sizes=size, is_sorted=True, trust_data=True

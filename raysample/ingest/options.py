@@ -42,7 +42,7 @@ _NODE_OPTIONS = {
 _EDGE_OPTIONS = {"edges": "file", "edge_name": "name", "edge_attr": "x", "edge_split": "split"}
 _SETTINGS = (
     "num_partitions", "locality", "compress", "overwrite", "skip_bad_rows", "filesystem", "use_ray",
-    "progress", "append", "like", "force", "dry_run",
+    "progress", "out_edges", "append", "like", "force", "dry_run",
 )  # fmt: skip
 _SHARED_OPTIONS = (
     "delimiter",
@@ -98,6 +98,7 @@ def build_graph(
     num_partitions: int | None = None,
     locality: bool | None = None,
     compress: Compress | None = None,
+    out_edges: bool | None = None,
     overwrite: bool = False,
     append: bool = False,
     like: PathLike | None = None,
@@ -158,6 +159,7 @@ def build_graph(
             or 1 GB of attributes on.
         compress: Float attributes to store with less precision, such as `{"x": "int8"}`: as
             `float16`, `bfloat16` or `int8`. Batches have them in their own dtype.
+        out_edges: Whether to store each edge with its source too, as `sample_direction` needs.
         overwrite: Whether a store that is there gets this graph as its next version.
         append: Whether to add to the store at `path`, by key. Options that are left out are as in
             its first build, and new keys and categories take the next ids and codes.
@@ -190,13 +192,14 @@ def build_graph(
     for name in ("path", *_SETTINGS, *unset):
         options.pop(name, None)
     store = Location.of(path, filesystem)
-    layout = Layout.of(num_partitions, locality, compress, progress)
+    layout = Layout.of(num_partitions, locality, compress, progress, out_edges)
     settings = Settings(filesystem, layout, skip_bad_rows, use_ray)
     if append:
         of_layout = {
             "partitions": num_partitions,
             "locality": locality,
             "compress": compress or None,
+            "out_edges": out_edges,
         }
         given = of_layout | {"overwrite": overwrite or None, "like": like}
         if unused := [name for name, value in given.items() if value is not None]:

@@ -57,6 +57,7 @@ def summarize(store: Location, manifest: Manifest) -> Summary:
         "num_edges": num_edges,
         "num_partitions": len(manifest.partitions),
         "locality": schema.is_ordered,
+        "out_edges": schema.out_edges,
         "edges_cut": None if manifest.cut is None else manifest.cut / max(num_edges, 1),
         "heterogeneous": schema.heterogeneous,
         "fingerprint": schema.fingerprint,
@@ -126,6 +127,8 @@ def _lines(summary: Summary) -> Iterator[str]:
         "" if summary["edges_cut"] is None else f"; {summary['edges_cut']:.1%} of the edges are cut"
     )
     yield f"Nodes lie {layout}{cut}"
+    if summary["out_edges"]:
+        yield "Out-edges are stored too"
     for one in summary.get("versions", ()):
         yield (
             f"Version {one['version']}: {one['created']}, {one['action']}; {one['num_nodes']:,} "

@@ -181,6 +181,7 @@ class Loader(DataLoader[Any]):
     def _payload(self) -> Payload:
         """With stored attributes on the device or in the machine's cache, as far as they fit."""
         payload, graph = self._attributes(), self._graph
+        self._device = self._device.chosen()  # only now, in the process and thread that train
         if self.device is not None:
             payload = replace(payload, template=copy.copy(payload.template).to(self.device))
         if self._device.is_cuda and not isinstance(graph, MemoryGraph):

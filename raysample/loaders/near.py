@@ -11,7 +11,6 @@ from raysample.kernels.hashes import digest
 from raysample.kernels.jit import Array
 from raysample.pipeline.deals import NearInputs, stretch_bounds
 from raysample.sampling.around_links import LinkRecipe
-from raysample.sampling.around_nodes import NodeRecipe
 from raysample.sampling.partitions import nodes_in_order, read_rows
 from raysample.sampling.recipes import GraphRecipe
 from raysample.sampling.views import ViewRecipe
@@ -24,9 +23,7 @@ def _anchors(recipe: GraphRecipe) -> list[tuple[str, Array | Computed]]:
     """The node by which each input goes, in runs of one type. A link goes by its source."""
     if isinstance(recipe, LinkRecipe):
         return [(task.inputs.ends[0], task.inputs.links.src) for task in recipe.tasks.values()]
-    if isinstance(recipe, NodeRecipe):
-        return [(inputs.node_type.id, inputs.nodes) for inputs in recipe.inputs.values()]
-    runs = recipe.inputs if isinstance(recipe, ViewRecipe) else (recipe.inputs,)
+    runs = recipe.inputs if isinstance(recipe, ViewRecipe) else recipe.inputs.values()
     return [(inputs.node_type.id, inputs.nodes) for inputs in runs]
 
 

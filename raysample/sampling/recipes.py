@@ -7,11 +7,10 @@ from raysample.sampling.around_links import LinkRecipe
 from raysample.sampling.around_nodes import NodeRecipe
 from raysample.sampling.attributes import Attributes
 from raysample.sampling.block import Block, Group
-from raysample.sampling.custom import CustomRecipe
 from raysample.sampling.views import ViewRecipe, of_view, with_suffix
 from raysample.store.schema import Direction
 
-GraphRecipe: TypeAlias = NodeRecipe | LinkRecipe | ViewRecipe | CustomRecipe
+GraphRecipe: TypeAlias = NodeRecipe | LinkRecipe | ViewRecipe
 
 
 def direction_of(recipe: GraphRecipe) -> Direction:

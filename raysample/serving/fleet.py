@@ -22,9 +22,7 @@ _STRAGGLER_SECONDS = 10  # for a running replica to answer, once another has
 def start(
     store: Location, manifest: Manifest, kernel: str, replicas: int, name: str | None
 ) -> list[list[ActorHandle]]:
-    sizes = manifest.partition_bytes()
-    place = placement.place_in_runs if manifest.schema.is_ordered else placement.place
-    nodes = place(sizes, placement.free_memory(store, manifest), replicas)
+    sizes, nodes = manifest.partition_bytes(), placement.plan(store, manifest, replicas)
 
     def start_one(part: int, replica: int, node: str) -> ActorHandle:
         options = {

@@ -46,9 +46,20 @@ def commit(store: Location, pending: Location, base: str) -> list[str]:
         names = store.names()
         if time.monotonic() - since > STALE_SECONDS / 2 and not store.is_local:
             raise StoreError(f"'{store}' answers too slowly for a safe change. Nothing was stored.")
-        store.files.move(pending.path, (store / MANIFEST).path)
+        _replace_manifest(store, pending)
     sync(store)
     return names
+
+
+def _replace_manifest(store: Location, pending: Location) -> None:
+    """Azure moves nothing without a hierarchical namespace. A copy does as well there; a plain
+    write would not, since Arrow first empties the blob."""
+    try:
+        store.files.move(pending.path, (store / MANIFEST).path)
+    except NotImplementedError:
+        store.files.copy_file(pending.path, (store / MANIFEST).path)
+        with contextlib.suppress(OSError):  # the version is published, whatever becomes of this
+            store.files.delete_file(pending.path)
 
 
 @contextlib.contextmanager
