@@ -202,7 +202,7 @@ def info(
     """Describe a store, and list its versions."""
     from raysample.ingest.summary import summarize
     from raysample.store.location import Location
-    from raysample.store.manifest import read_whole, verify_checksums
+    from raysample.store.reading import read_whole, verify_checksums
 
     store = Location.of(path)
     manifest = read_whole(store, version)
@@ -242,7 +242,7 @@ def serve(
     from raysample.serving.client import ServedPartitions
     from raysample.store.checks import checked_count
     from raysample.store.location import Location
-    from raysample.store.manifest import read_whole
+    from raysample.store.reading import read_whole
 
     manifest = read_whole(store := Location.of(path), version)
     if not name:

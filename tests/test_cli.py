@@ -18,7 +18,8 @@ import pytest
 
 from raysample.ingest.options import build_graph
 from raysample.store.location import Location
-from raysample.store.manifest import read_manifest, verify_checksums
+from raysample.store.manifest import read_manifest
+from raysample.store.reading import verify_checksums
 
 COMMAND = [sys.executable, "-m", "raysample"]
 

@@ -23,10 +23,11 @@ from raysample.sampling.partitions import LocalPartitions, read_rows
 from raysample.store import waiting
 from raysample.store.edges import EdgeList
 from raysample.store.location import Location
-from raysample.store.manifest import File, Manifest, checked_chunks, without_arrays
+from raysample.store.manifest import File, Manifest, without_arrays
 from raysample.store.mapping import Stored
 from raysample.store.partition import Partition, visitor
 from raysample.store.progress import Progress
+from raysample.store.reading import verify_file
 from raysample.store.schema import EdgeType, NodeType, Schema, integers_up_to
 from raysample.store.tally import Tally, complete, tally_node_times
 from raysample.store.writer import Draft
@@ -67,8 +68,7 @@ def _check_edges(store: Location, old: Manifest) -> None:
     for part, files in enumerate(old.partitions):
         for file in (f for f in files if not f.piece_checksums and store.is_local):
             if any(name.split("/")[1] in ("edges", "time") for name in file.arrays):
-                for _ in checked_chunks(store, file, part):
-                    pass
+                verify_file(store, file, part)
 
 
 @dataclass

@@ -11,7 +11,8 @@ from raysample.doctor.machine import Machine
 from raysample.serving import nodes, placement
 from raysample.store import waiting
 from raysample.store.location import Location
-from raysample.store.manifest import Manifest, read_whole
+from raysample.store.manifest import Manifest
+from raysample.store.reading import read_whole
 
 _OPEN_SECONDS, _READ_SECONDS = 5, 12
 _LOCAL_ADVICE = (

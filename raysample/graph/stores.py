@@ -6,7 +6,8 @@ from raysample.graph.graph import Graph
 from raysample.sampling.partitions import KERNELS, LocalPartitions
 from raysample.store.checks import checked_count, one_of
 from raysample.store.location import Location, PathLike
-from raysample.store.manifest import Manifest, read_whole
+from raysample.store.manifest import Manifest
+from raysample.store.reading import read_whole
 
 
 def open_graph(

@@ -7,7 +7,7 @@ from raysample.locality.compression import Compress
 from raysample.locality.layout import Layout
 from raysample.sampling.indexing import with_out_edges
 from raysample.store.location import Location, PathLike
-from raysample.store.manifest import verify_checksums
+from raysample.store.reading import verify_checksums
 from raysample.store.writer import revising
 
 

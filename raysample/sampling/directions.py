@@ -16,7 +16,7 @@ from raysample.kernels.ragged import Ragged, num_rows
 from raysample.sampling.block import Block
 from raysample.sampling.draws import Drawn, Query, draw_by_owner
 from raysample.sampling.options import Options
-from raysample.sampling.partitions import LocalPartitions, Partitions
+from raysample.sampling.partitions import LocalPartitions, Partitions, with_places
 from raysample.store.schema import Direction, EdgeType, Schema
 
 _EDGE_FIELDS = ("edge_index", "e_id", "num_sampled_edges")
@@ -57,10 +57,7 @@ class _Served:
             questions = {part: (self.direction, one) for part, one in queries.items()}
             return self.partitions.ask(_draw, questions)
 
-        if self.schema.is_ordered:
-            by_type = zip(self.schema.edge_types, query.entries())
-            nodes = [(self.schema.ends(t.key)[1].id, query.nodes.values[at]) for t, at in by_type]
-            query = query._replace(places=np.concatenate(self.partitions.places(nodes)))
+        query = with_places(self.partitions, self.schema, query)
         return draw_by_owner(query, self.partitions.parts, ask)
 
 

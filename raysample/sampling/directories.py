@@ -7,6 +7,7 @@ import numpy as np
 from raysample.kernels import buffers, directory
 from raysample.kernels.jit import Array
 from raysample.kernels.ragged import Ragged
+from raysample.sampling.draws import Query
 from raysample.store.manifest import StoreError, damage
 from raysample.store.mapping import Guards
 from raysample.store.partition import Partition
@@ -46,13 +47,11 @@ class Directories:
             guards.before(ids)
         return _places(table, Ragged.of_row(ids))
 
-    def of_frontier(self, nodes: Ragged) -> Array:
-        """`nodes` has equally many rows for each edge type."""
+    def of_frontier(self, query: Query) -> Array:
         if not self.is_settled:
-            bounds = nodes.ptr[:: (len(nodes.ptr) - 1) // len(self._ends)]
-            for guards, start, stop in zip(self._ends, bounds, bounds[1:]):
-                guards.before(nodes.values[start:stop])
-        return _places(self.of_destinations, nodes)
+            for guards, entries in zip(self._ends, query.entries()):
+                guards.before(query.nodes.values[entries])
+        return _places(self.of_destinations, query.nodes)
 
 
 def _places(directories: Array, ids: Ragged) -> Array:

@@ -15,10 +15,11 @@ from raysample.sampling.draws import Columns, Drawn, Query
 from raysample.sampling.rows import Rows, RowSource, Shards, Wanted
 from raysample.store import narrow
 from raysample.store.location import Location
-from raysample.store.manifest import Manifest, Version, read_whole
+from raysample.store.manifest import Manifest, Version
 from raysample.store.mapping import Opening
 from raysample.store.partition import Partition, fetch_partition, link_files, map_partition
-from raysample.store.schema import ARROW, Column
+from raysample.store.reading import read_whole
+from raysample.store.schema import ARROW, Column, Schema
 
 KERNELS = ("numba", "pyg-lib")
 
@@ -162,7 +163,7 @@ class LocalPartitions:
 
     def draw(self, query: Query) -> Drawn:
         if self.schema.is_ordered and not len(query.places):  # an actor is told them
-            query = query._replace(places=self.directories.of_frontier(query.nodes))
+            query = query._replace(places=self.directories.of_frontier(query))
         if self.kernel == "pyg-lib":
             from raysample.sampling import pyg_lib
 
@@ -227,6 +228,15 @@ def ask_all(partitions: Partitions, function: Callable[..., Any], *arguments: An
     return list(
         partitions.ask(function, dict.fromkeys(range(partitions.parts), arguments)).values()
     )
+
+
+def with_places(partitions: Partitions, schema: Schema, query: Query) -> Query:
+    """For a query whose edge types are those of `schema`."""
+    if not schema.is_ordered:
+        return query
+    by_type = zip(schema.edge_types, query.entries())
+    nodes = [(schema.ends(t.key)[1].id, query.nodes.values[at]) for t, at in by_type]
+    return query._replace(places=np.concatenate(partitions.places(nodes)))
 
 
 def stored_index(partitions: Partitions, name: str) -> Array | None:

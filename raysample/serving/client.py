@@ -16,7 +16,7 @@ from raysample.kernels.jit import Array
 from raysample.sampling.directories import damaged_places
 from raysample.sampling.draws import Drawn, Query, draw_by_owner
 from raysample.sampling.numbering import distinct
-from raysample.sampling.partitions import LocalPartitions
+from raysample.sampling.partitions import LocalPartitions, with_places
 from raysample.sampling.rows import Rows, Wanted
 from raysample.serving import calls, cluster, fleet
 from raysample.serving.cache import Cache
@@ -25,9 +25,10 @@ from raysample.serving.rounds import Rounds
 from raysample.serving.routes import Route
 from raysample.store.leases import Lease
 from raysample.store.location import Location
-from raysample.store.manifest import DamageError, Manifest, StoreError, read_whole
+from raysample.store.manifest import DamageError, Manifest, StoreError
 from raysample.store.mapping import Opening
 from raysample.store.partition import Partition, map_partition
+from raysample.store.reading import read_whole
 from raysample.store.waiting import seconds_for
 
 
@@ -145,11 +146,7 @@ class ServedPartitions:
         def ask(queries: dict[int, Query]) -> dict[int, Drawn]:
             return self.ask(LocalPartitions.draw, {part: (one,) for part, one in queries.items()})
 
-        if self.schema.is_ordered:
-            ends = (self.schema.ends(edge_type.key)[1].id for edge_type in self.schema.edge_types)
-            wanted = [(id_, query.nodes.values[at]) for id_, at in zip(ends, query.entries())]
-            query = query._replace(places=np.concatenate(self.places(wanted)))
-        return draw_by_owner(query, self.parts, ask)
+        return draw_by_owner(with_places(self, self.schema, query), self.parts, ask)
 
     @property
     def mapped(self) -> dict[int, Partition]:

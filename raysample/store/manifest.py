@@ -3,7 +3,7 @@
 import json
 import math
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from datetime import UTC, datetime
 from pathlib import PurePosixPath
 
@@ -14,9 +14,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 from pyarrow import fs
 
-from raysample.kernels import book, pages
-from raysample.kernels.jit import Array
-from raysample.kernels.pages import PIECE
+from raysample.kernels import book
 from raysample.store.checks import checked_count
 from raysample.store.location import Location
 from raysample.store.schema import Schema
@@ -29,7 +27,6 @@ _FEATURES = (
     "appends",
 )  # that a store of format 2 may need its reader to know
 MAX_PARTITIONS = 4096
-_CHUNK = 1 << 24  # bytes
 
 
 class StoreError(ValueError):
@@ -226,65 +223,5 @@ def without_arrays(files: tuple[File, ...], kept: Mapping[str, int]) -> tuple[Fi
     return tuple(found)
 
 
-def check_files(store: Location, files: tuple[File, ...], part: int) -> None:
-    """Refuse a partition with a missing or cut-off file."""
-    for file, info in zip(files, store.files.get_file_info([(store / f.path).path for f in files])):
-        if info.type != fs.FileType.File:
-            raise StoreError(f"Partition {part} of '{store}' is missing its file {file.path}")
-        if info.size != file.size:
-            raise StoreError(
-                f"Partition {part} of '{store}' is cut off or damaged: {file.path} has "
-                f"{info.size} bytes, not {file.size}"
-            )
-
-
 def damage(what: str) -> StoreError:
     return StoreError(f"{what} are damaged; `raysample info --verify` names the file")
-
-
-def read_array(store: Location, file: File, name: str, part: int) -> Array:
-    """One of a file's arrays, checked, without mapping or keeping the others."""
-    entry, content = file.arrays[name], bytearray()
-    start = entry.offset - entry.offset % PIECE if file.piece_checksums else 0
-    if file.piece_checksums:
-        stop = min(-(-(entry.offset + entry.size) // PIECE) * PIECE, file.piece_checksums)
-        with store.files.open_input_file((store / file.path).path) as stream:
-            words = np.frombuffer(stream.read_at(stop - start, start), np.int64)
-            pieces = np.arange(-(-(stop - start) // PIECE))
-            sums = stream.read_at(8 * len(pieces), file.piece_checksums + 8 * start // PIECE)
-        if pages.checksums(words, pieces, start // PIECE).tobytes() != sums:
-            raise DamageError(str(store), file.path, part)
-        values = words.view(np.uint8)[entry.offset - start :][: entry.size]
-        return values.view(entry.dtype).reshape(entry.shape)
-    for chunk in checked_chunks(store, file, part):
-        content += chunk[max(entry.offset - start, 0) : max(entry.offset + entry.size - start, 0)]
-        start += len(chunk)
-    return np.frombuffer(content, entry.dtype).reshape(entry.shape)
-
-
-def read_whole(store: Location, version: int | None = None) -> Manifest:
-    """The manifest of a store whose files are all there."""
-    manifest = read_manifest(store, version)
-    for part, files in enumerate(manifest.partitions):
-        check_files(store, files, part)
-    return manifest
-
-
-def checked_chunks(store: Location, file: File, part: int) -> Iterator[bytes]:
-    """A file's content. If that has changed, an error follows the last chunk."""
-    digest = xxhash.xxh3_64()
-    with store.files.open_input_stream((store / file.path).path) as stream:
-        while chunk := stream.read(_CHUNK):
-            digest.update(chunk)
-            yield chunk
-    if digest.hexdigest() != file.checksum:
-        raise DamageError(str(store), file.path, part)
-
-
-def verify_checksums(store: Location, manifest: Manifest) -> None:
-    """Read every file, and refuse the first whose content has changed."""
-    for part, files in enumerate(manifest.partitions):
-        check_files(store, files, part)
-        for file in files:
-            for _ in checked_chunks(store, file, part):
-                pass

@@ -14,8 +14,9 @@ from raysample.kernels import augment, book
 from raysample.kernels.jit import Array
 from raysample.kernels.ragged import Ragged
 from raysample.store.location import Location
-from raysample.store.manifest import File, Manifest, check_files, checked_chunks, read_array
+from raysample.store.manifest import File, Manifest
 from raysample.store.mapping import MappedFile, Opening, Stored
+from raysample.store.reading import check_files, checked_chunks, read_array
 from raysample.store.schema import EdgeType, NodeType, Schema
 
 EDGE_ARRAYS = ("edges", "time", "earliest", "weight", "weight_sum")  # with a row for each edge
