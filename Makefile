@@ -11,7 +11,7 @@ export UV_SYSTEM_CERTS ?= true
 # worker would otherwise compile torch and Ray anew.
 export UV_COMPILE_BYTECODE ?= true
 
-.PHONY: demo test test-slow test-gpu test-oldest-ray lint parity wheel bench peers
+.PHONY: demo docs test test-slow test-gpu test-oldest-ray lint parity wheel bench peers
 
 demo: .venv/ready
 	$(BIN)/python jobs/train_node.py
@@ -39,6 +39,9 @@ lint: .venv/ready
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: .venv/ready
+	$(BIN)/zensical build --strict --clean
 
 parity: .peers/pyg/ready
 	.peers/pyg/bin/python -m pytest -m parity tests/parity tests/test_pyg_scripts.py

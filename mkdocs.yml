@@ -46,6 +46,8 @@ nav:
       - bess-kge: coming-from-bess-kge.md
   - Tasks:
       - training.md
+      - evaluating.md
+      - labor.md
       - trimming.md
       - views.md
       - recipes.md

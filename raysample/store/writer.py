@@ -31,11 +31,11 @@ from raysample.store.manifest import (
     Manifest,
     StoreError,
     Version,
-    check_files,
     decode,
     encode,
     read_manifest,
 )
+from raysample.store.reading import check_files
 from raysample.store.waiting import stop_if_called_off
 
 _FOLDER = re.compile(r"data-[0-9a-f]{16}")
