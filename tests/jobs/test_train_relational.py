@@ -40,7 +40,7 @@ def test_labels_are_the_same_however_they_were_saved(content, options, tmp_path)
     [
         (MONTH_FIRST, [], "line 2: .* its day or its month first; pass --time-format"),
         (MONTH_FIRST, ["--time-format", "%Y%m%d"], "does not fit '%Y%m%d'"),
-        (f"My labels\n{CLEAN}", [], "pass --skip-lines 1"),
+        (f"My,own,labels\n{CLEAN}", [], "Pass --skip-lines 1"),
         (CLEAN.replace("label", "y"), [], "no column 'label'"),
         (CLEAN + "a,2024-04-01,\n", [], "line 6: 'label' is missing"),
         (CLEAN + "a,2024-04-01,2\n", [], "Row 5 of --labels needs a label of 0 or 1"),
