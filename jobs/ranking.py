@@ -81,7 +81,7 @@ class History:
         random, historical = period.random, period.historical
         has_history = self.of_src.before(random.src, random.time) > 0
         recommended, is_new = self.recommend(period)
-        found = {}
+        found: dict[str, Any] = {}
         for suffix, scored, rows in (
             ("", random, torch.ones_like(has_history)),
             ("_with_history", random, has_history),

@@ -14,7 +14,7 @@ from raysample.kernels.jit import Array
 from raysample.kernels.ragged import Ragged, offsets
 from raysample.sampling.around_nodes import NodeRecipe, joint_identity, split_by_type
 from raysample.sampling.block import Block, Field, Group
-from raysample.sampling.draws import NO_TIMES, Drawn, Query
+from raysample.sampling.draws import NO_TIMES, Drawn, Normed, Query
 from raysample.sampling.lockstep import Draw, in_lockstep
 from raysample.sampling.options import Options
 from raysample.sampling.partitions import Partitions
@@ -164,12 +164,13 @@ class Hops:
             sieve=None,
             shared=shared is not None,
         )
-        ptr, src, e_id, *norm = self._draw(query)
+        drawn = self._draw(query)
+        (ptr, src, e_id), norm = drawn[:3], drawn.norms if isinstance(drawn, Normed) else None
         asked = Ragged(src, ptr).row_of_each()
         dst = buffers.take(nodes.astype(np.int64, copy=False), asked)
         src, e_id = (_joined([ids], np.int64) for ids in (src, e_id))
         owners = None if owners is None else owners[asked]
-        self._answers.append(edges := Edges(src, dst, e_id, owners, table.key, asked, *norm))
+        self._answers.append(edges := Edges(src, dst, e_id, owners, table.key, asked, norm))
         return edges
 
     def _visible_times(self, table: EdgeType, owners: Array | None) -> tuple[Array, Array]:
