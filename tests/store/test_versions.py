@@ -122,7 +122,7 @@ def test_of_two_writers_one_wins_and_the_other_is_told(tmp_path, request, where)
 
 def test_the_claim_of_a_killed_writer_runs_out(s3, monkeypatch):  # noqa: F811
     raysample.write_graph(plain_graph(), path := s3.uri("claimed"))
-    monkeypatch.setattr(commits, "STALE_SECONDS", 2)
+    monkeypatch.setattr(commits, "STALE_SECONDS", 8)  # the commit may take half of it
     (Location.of(path) / f"{commits.CLAIM}killed").write(b"")
     began = time.monotonic()
-    assert append_graph(path, plain_graph(4, 9)) == 2 and time.monotonic() - began > 1
+    assert append_graph(path, plain_graph(4, 9)) == 2 and time.monotonic() - began > 6
