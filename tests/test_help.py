@@ -116,4 +116,4 @@ def test_a_public_name_explains_itself(value):
         returns = inspect.signature(value).return_annotation not in (None, "None")
         assert bool(section(text, "Returns")) == returns
     assert re.findall(r"^    \**(\w+):", arguments, re.MULTILINE) == parameters(value)
-    assert ">>>" in section(text, "Example")
+    assert ">>>" in section(text, "Examples")

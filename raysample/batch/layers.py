@@ -39,7 +39,7 @@ class Layer:
         dstdata: The destinations' attributes, likewise.
         edata: The edges' attributes, likewise.
 
-    Example:
+    Examples:
         >>> batch = raysample.NeighborLoader(raysample.ring_graph(), [1, 1])([3])
         >>> first, last = raysample.layers(batch)
         >>> first.adj_t @ batch.x[: first.num_src]
@@ -77,7 +77,7 @@ class Layer:
             (sources, destinations). With types, that for each edge type, as `HeteroConv` takes
             it; None stands for a node type that `x` lacks.
 
-        Example:
+        Examples:
             >>> batch = raysample.NeighborLoader(raysample.ring_graph(), [1, 1])([3])
             >>> [len(rows) for rows in raysample.layers(batch)[0].bipartite(batch.x)]
             [3, 2]
@@ -137,7 +137,7 @@ def layers(batch: Data | HeteroData) -> list[Layer]:
     Raises:
         ValueError: The subgraph is bidirectional or induced, or a transform changed its edges.
 
-    Example:
+    Examples:
         >>> batch = raysample.NeighborLoader(raysample.ring_graph(), [1, 1])([3])
         >>> [(layer.num_src, layer.num_dst) for layer in raysample.layers(batch)]
         [(3, 2), (2, 1)]

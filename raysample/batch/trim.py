@@ -43,7 +43,7 @@ def trim_to_layer(
     Returns:
         `x`, `edge_index` and `edge_attr`, without their outermost hop.
 
-    Example:
+    Examples:
         >>> batch = raysample.NeighborLoader(raysample.ring_graph(), [1, 1])([3])
         >>> counts = batch.num_sampled_nodes, batch.num_sampled_edges
         >>> x, edge_index, _ = raysample.trim_to_layer(1, *counts, batch.x, batch.edge_index)
@@ -114,7 +114,7 @@ class TrimToLayer(torch.nn.Module):
 
     Without either of the counts it trims nothing, so that a model also takes whole graphs.
 
-    Example:
+    Examples:
         >>> ring = raysample.ring_graph()
         >>> x, edge_index, _ = raysample.TrimToLayer()(1, None, None, ring.x, ring.edge_index)
         >>> len(x)
@@ -144,7 +144,7 @@ class TrimToLayer(torch.nn.Module):
         Returns:
             `x`, `edge_index` and `edge_attr`, without their outermost hop.
 
-        Example:
+        Examples:
             >>> batch = raysample.NeighborLoader(raysample.ring_graph(), [1, 1])([3])
             >>> counts = batch.num_sampled_nodes, batch.num_sampled_edges
             >>> x, edge_index, _ = raysample.TrimToLayer()(1, *counts, batch.x, batch.edge_index)

@@ -83,7 +83,7 @@ class SharedSampler:
         Returns:
             A sampler with a state of its own, from where the shared one was.
 
-        Example:
+        Examples:
             >>> from raysample import bess
             >>> heads, tails = raysample.ring_graph(40).edge_index
             >>> dataset = bess.KGDataset.from_triples(np.stack([heads, heads % 2, tails], 1))
@@ -113,7 +113,7 @@ class ShardedBatchSampler(StepMaker):
 
     Every pass, by whichever method, is the next epoch. `__init__` lists the arguments.
 
-    Example:
+    Examples:
         >>> from raysample import bess
         >>> heads, tails = raysample.ring_graph(40).edge_index
         >>> dataset = bess.KGDataset.from_triples(np.stack([heads, heads % 2, tails], 1))
@@ -166,7 +166,7 @@ class ShardedBatchSampler(StepMaker):
         Returns:
             The step's tensors, by name.
 
-        Example:
+        Examples:
             >>> from raysample import bess
             >>> heads, tails = raysample.ring_graph(40).edge_index
             >>> dataset = bess.KGDataset.from_triples(np.stack([heads, heads % 2, tails], 1))
@@ -192,7 +192,7 @@ class ShardedBatchSampler(StepMaker):
         Returns:
             Its steps, as dicts of tensors.
 
-        Example:
+        Examples:
             >>> from raysample import bess
             >>> heads, tails = raysample.ring_graph(40).edge_index
             >>> dataset = bess.KGDataset.from_triples(np.stack([heads, heads % 2, tails], 1))
@@ -215,7 +215,7 @@ class ShardedBatchSampler(StepMaker):
         Returns:
             Its steps, as dicts of NumPy arrays.
 
-        Example:
+        Examples:
             >>> from raysample import bess
             >>> heads, tails = raysample.ring_graph(40).edge_index
             >>> dataset = bess.KGDataset.from_triples(np.stack([heads, heads % 2, tails], 1))
@@ -237,7 +237,7 @@ class ShardedBatchSampler(StepMaker):
         Returns:
             An iterable, each pass over which gives the indices of the next epoch.
 
-        Example:
+        Examples:
             >>> from raysample import bess
             >>> heads, tails = raysample.ring_graph(40).edge_index
             >>> dataset = bess.KGDataset.from_triples(np.stack([heads, heads % 2, tails], 1))
@@ -275,7 +275,7 @@ class ShardedBatchSampler(StepMaker):
         Returns:
             A `poptorch.DataLoader` of steps.
 
-        Example:
+        Examples:
             >>> import poptorch
             >>> from raysample import bess
             >>> heads, tails = raysample.ring_graph(40).edge_index
@@ -330,7 +330,7 @@ class ShardedBatchSampler(StepMaker):
         Returns:
             A `ray.data.Dataset` with the columns `epoch`, `step`, and each array, flattened.
 
-        Example:
+        Examples:
             >>> from raysample import bess
             >>> heads, tails = raysample.ring_graph(40).edge_index
             >>> dataset = bess.KGDataset.from_triples(np.stack([heads, heads % 2, tails], 1))
@@ -362,7 +362,7 @@ class ShardedBatchSampler(StepMaker):
         Returns:
             The steps, as dicts of tensors.
 
-        Example:
+        Examples:
             >>> from raysample import bess
             >>> heads, tails = raysample.ring_graph(40).edge_index
             >>> dataset = bess.KGDataset.from_triples(np.stack([heads, heads % 2, tails], 1))
@@ -391,7 +391,7 @@ class ShardedBatchSampler(StepMaker):
         Returns:
             A small handle for trainers. All that `open()` it read one copy on each machine.
 
-        Example:
+        Examples:
             >>> from raysample import bess
             >>> heads, tails = raysample.ring_graph(40).edge_index
             >>> dataset = bess.KGDataset.from_triples(np.stack([heads, heads % 2, tails], 1))
@@ -408,7 +408,7 @@ class ShardedBatchSampler(StepMaker):
     def close(self) -> None:
         """Stop the Ray Data workers of `iter_batches`, as dropping the sampler also does.
 
-        Example:
+        Examples:
             >>> from raysample import bess
             >>> heads, tails = raysample.ring_graph(40).edge_index
             >>> dataset = bess.KGDataset.from_triples(np.stack([heads, heads % 2, tails], 1))
@@ -427,7 +427,7 @@ class ShardedBatchSampler(StepMaker):
         Args:
             epoch: Its number, from 0.
 
-        Example:
+        Examples:
             >>> from raysample import bess
             >>> heads, tails = raysample.ring_graph(40).edge_index
             >>> dataset = bess.KGDataset.from_triples(np.stack([heads, heads % 2, tails], 1))
@@ -448,7 +448,7 @@ class ShardedBatchSampler(StepMaker):
         Returns:
             A few hundred bytes of plain values, the same for every shard.
 
-        Example:
+        Examples:
             >>> from raysample import bess
             >>> heads, tails = raysample.ring_graph(40).edge_index
             >>> dataset = bess.KGDataset.from_triples(np.stack([heads, heads % 2, tails], 1))
@@ -469,7 +469,7 @@ class ShardedBatchSampler(StepMaker):
         Args:
             state: From `state_dict` of a sampler with the same triples and arguments.
 
-        Example:
+        Examples:
             >>> from raysample import bess
             >>> heads, tails = raysample.ring_graph(40).edge_index
             >>> dataset = bess.KGDataset.from_triples(np.stack([heads, heads % 2, tails], 1))

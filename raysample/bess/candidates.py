@@ -27,7 +27,7 @@ class TripleBasedShardedNegativeSampler(ShardedNegativeSampler):
         return_sort_idx: Whether to add `negative_sort_idx` (step, shard, triple, k), the grouping's
             permutation.
 
-    Example:
+    Examples:
         >>> from raysample import bess
         >>> heads, tails = raysample.ring_graph(40).edge_index
         >>> dataset = bess.KGDataset.from_triples(np.stack([heads, heads % 2, tails], 1))

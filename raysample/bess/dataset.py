@@ -40,7 +40,7 @@ class KGDataset:
         neg_heads: By part, int32 [n or 1, k]: candidates for the heads.
         neg_tails: The same for the tails.
 
-    Example:
+    Examples:
         >>> from raysample import bess
         >>> heads, tails = raysample.ring_graph(40).edge_index
         >>> triples = np.stack([heads, heads % 2, tails], 1)
@@ -120,7 +120,7 @@ class KGDataset:
         Returns:
             A data set with the parts "train", "valid" and "test".
 
-        Example:
+        Examples:
             >>> from raysample import bess
             >>> heads, tails = raysample.ring_graph(40).edge_index
             >>> dataset = bess.KGDataset.from_triples(np.stack([heads, heads % 2, tails], 1))
@@ -156,7 +156,7 @@ class KGDataset:
             A data set with the parts that `train_mask`, `val_mask` and `test_mask` give. Without
             them, all is "train".
 
-        Example:
+        Examples:
             >>> raysample.write_graph(raysample.ring_graph(), "ring")
             >>> raysample.add_column("ring", "edge_type", torch.arange(6) % 2)
             >>> dataset = raysample.bess.KGDataset.from_graph(raysample.open_graph("ring"))
@@ -214,7 +214,7 @@ class KGDataset:
         Returns:
             A data set whose `entity_dict` and `relation_dict` hold the keys.
 
-        Example:
+        Examples:
             >>> with open("train.txt", "w") as file:
             ...     for head, tail in raysample.ring_graph(3).edge_index.T.tolist():
             ...         print(f"n{head} precedes n{tail}", file=file)
@@ -238,7 +238,7 @@ class KGDataset:
         Returns:
             A data set whose `entity_dict` and `relation_dict` hold the keys.
 
-        Example:
+        Examples:
             >>> with open("train.txt", "w") as file:
             ...     for head, tail in raysample.ring_graph(3).edge_index.T.tolist():
             ...         print(f"n{head} precedes n{tail}", file=file)

@@ -18,7 +18,7 @@ class ShardedNegativeSampler(FixedOptions, ABC):
     `"ht"` replaces heads in the first half of each partition's slots, and tails in the second. For
     each step, a batch sampler calls a shallow copy whose `rng` belongs to that step.
 
-    Example:
+    Examples:
         >>> from raysample import bess
         >>> heads, tails = raysample.ring_graph(40).edge_index
         >>> dataset = bess.KGDataset.from_triples(np.stack([heads, heads % 2, tails], 1))
@@ -51,7 +51,7 @@ class ShardedNegativeSampler(FixedOptions, ABC):
             n_negative], with ids local to the source shard. Other entries join the batch under
             their own names.
 
-        Example:
+        Examples:
             >>> from raysample import bess
             >>> sharding = bess.Sharding.create(40, n_shard=2, seed=0)
             >>> negatives = bess.RandomShardedNegativeSampler(5, sharding, 0, "t", False)
@@ -86,7 +86,7 @@ class PlaceholderNegativeSampler(ShardedNegativeSampler):
         corruption_scheme: Whether to replace heads (`"h"`), tails (`"t"`) or half of each (`"ht"`).
         seed: Without effect on the steps, since nothing is drawn.
 
-    Example:
+    Examples:
         >>> from raysample import bess
         >>> heads, tails = raysample.ring_graph(40).edge_index
         >>> dataset = bess.KGDataset.from_triples(np.stack([heads, heads % 2, tails], 1))
@@ -118,7 +118,7 @@ class RandomShardedNegativeSampler(ShardedNegativeSampler):
         local_sampling: Whether negatives are scored on the shard that holds them.
         flat_negative_format: Whether a shard's triples share their negatives.
 
-    Example:
+    Examples:
         >>> from raysample import bess
         >>> heads, tails = raysample.ring_graph(40).edge_index
         >>> dataset = bess.KGDataset.from_triples(np.stack([heads, heads % 2, tails], 1))
@@ -174,7 +174,7 @@ class TypeBasedShardedNegativeSampler(RandomShardedNegativeSampler):
         local_sampling: Whether negatives are scored on the shard that holds them.
         seed: Decides the draws, together with the batch sampler's.
 
-    Example:
+    Examples:
         >>> from raysample import bess
         >>> heads, tails = raysample.ring_graph(40).edge_index
         >>> numbered, types = np.stack([heads, heads % 2, tails], 1), {"user": 0, "item": 20}

@@ -17,7 +17,7 @@ class RigidShardedBatchSampler(ShardedBatchSampler):
     Shorter partitions start over, and `triple_mask` is false for those repeats. `__init__` lists
     the arguments.
 
-    Example:
+    Examples:
         >>> from raysample import bess
         >>> heads, tails = raysample.ring_graph(40).edge_index
         >>> dataset = bess.KGDataset.from_triples(np.stack([heads, heads % 2, tails], 1))
@@ -51,7 +51,7 @@ class RandomShardedBatchSampler(ShardedBatchSampler):
     Steps have a `triple_mask` only if a partition is empty; it is false for that one's slots.
     `__init__` lists the arguments.
 
-    Example:
+    Examples:
         >>> from raysample import bess
         >>> heads, tails = raysample.ring_graph(40).edge_index
         >>> dataset = bess.KGDataset.from_triples(np.stack([heads, heads % 2, tails], 1))

@@ -27,7 +27,7 @@ class Sharding:
         entity_type_counts: int64 [n_shard, n_type]: those of each type.
         entity_type_offsets: int64 [n_shard, n_type]: the first local id of each type.
 
-    Example:
+    Examples:
         >>> from raysample import bess
         >>> sharding = bess.Sharding.create(40, n_shard=2, seed=0)
         >>> shard, local_id = sharding.entity_to_shard[7], sharding.entity_to_idx[7]
@@ -78,7 +78,7 @@ class Sharding:
         Returns:
             The split.
 
-        Example:
+        Examples:
             >>> from raysample import bess
             >>> bess.Sharding.create(40, n_shard=2, seed=0).shard_counts
             array([20, 20])
@@ -119,7 +119,7 @@ class Sharding:
         Args:
             out_file: Its exact name: no suffix is added.
 
-        Example:
+        Examples:
             >>> from raysample import bess
             >>> bess.Sharding.create(40, n_shard=2, seed=0).save("sharding.npz")
         """
@@ -136,7 +136,7 @@ class Sharding:
         Returns:
             The split.
 
-        Example:
+        Examples:
             >>> from raysample import bess
             >>> bess.Sharding.create(40, n_shard=2, seed=0).save("sharding.npz")
             >>> bess.Sharding.load("sharding.npz").n_entity

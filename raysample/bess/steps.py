@@ -172,7 +172,7 @@ class StepMaker(FixedOptions, ABC):
             Arrays by name. `sample_idx` holds rows of `self.triples`, as [step, shard, (tail
             shard,) slot]. Other entries join the batch.
 
-        Example:
+        Examples:
             >>> from raysample import bess
             >>> heads, tails = raysample.ring_graph(40).edge_index
             >>> dataset = bess.KGDataset.from_triples(np.stack([heads, heads % 2, tails], 1))
@@ -195,7 +195,7 @@ class StepMaker(FixedOptions, ABC):
         Returns:
             The step's NumPy arrays, by name.
 
-        Example:
+        Examples:
             >>> from raysample import bess
             >>> heads, tails = raysample.ring_graph(40).edge_index
             >>> dataset = bess.KGDataset.from_triples(np.stack([heads, heads % 2, tails], 1))

@@ -35,7 +35,7 @@ class PartitionedTripleSet:
         neg_heads: int32 [n or 1, k]: candidates for the heads, as global ids.
         neg_tails: The same for the tails.
 
-    Example:
+    Examples:
         >>> from raysample import bess
         >>> heads, tails = raysample.ring_graph(40).edge_index
         >>> dataset = bess.KGDataset.from_triples(np.stack([heads, heads % 2, tails], 1))
@@ -79,7 +79,7 @@ class PartitionedTripleSet:
         Returns:
             The triples, for a batch sampler.
 
-        Example:
+        Examples:
             >>> from raysample import bess
             >>> heads, tails = raysample.ring_graph(40).edge_index
             >>> dataset = bess.KGDataset.from_triples(np.stack([heads, heads % 2, tails], 1))
@@ -125,7 +125,7 @@ class PartitionedTripleSet:
         Returns:
             The queries as triples, for a batch sampler.
 
-        Example:
+        Examples:
             >>> from raysample import bess
             >>> heads, tails = raysample.ring_graph(40).edge_index
             >>> dataset = bess.KGDataset.from_triples(np.stack([heads, heads % 2, tails], 1))

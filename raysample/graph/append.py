@@ -58,7 +58,7 @@ def append_graph(
         ValueError: `data` does not fit the store. It names the attribute or the id.
         StoreError: The store is missing or damaged, or another process is writing to it.
 
-    Example:
+    Examples:
         >>> from torch_geometric.data import Data
         >>> raysample.write_graph(raysample.ring_graph(), "ring")
         >>> more = Data(x=torch.tensor([[6.0]]), edge_index=torch.tensor([[0], [6]]))

@@ -13,7 +13,7 @@ def ring_graph(num_nodes: int = 6) -> Data:
     Returns:
         A `Data` whose `x` holds each node's id as its one feature.
 
-    Example:
+    Examples:
         >>> raysample.ring_graph(4).edge_index
         tensor([[3, 0, 1, 2],
                 [0, 1, 2, 3]])

@@ -48,7 +48,7 @@ def add_column(
         overwrite: Whether to replace an attribute of that name.
         filesystem: The `pyarrow.fs` file system that `path` is on.
 
-    Example:
+    Examples:
         >>> raysample.write_graph(raysample.ring_graph(), "ring")
         >>> raysample.add_column("ring", "y", torch.arange(6) % 2)
         >>> raysample.open_graph("ring").column("y")

@@ -42,7 +42,7 @@ class Graph:
     Args:
         partitions: Where its edges and attributes are: in this process, or behind actors.
 
-    Example:
+    Examples:
         >>> raysample.write_graph(raysample.ring_graph(), "ring")
         >>> with raysample.open_graph("ring") as graph:
         ...     print(graph)
@@ -102,7 +102,7 @@ class Graph:
         Returns:
             A new `Graph`. If this one is served, the same actors serve both, until both are closed.
 
-        Example:
+        Examples:
             >>> raysample.write_graph(raysample.ring_graph(), "ring")
             >>> graph = raysample.open_graph("ring")
             >>> raysample.add_column("ring", "y", torch.zeros(6))
@@ -122,7 +122,7 @@ class Graph:
         Returns:
             Their ids: those that an append added, or all if the version was written whole.
 
-        Example:
+        Examples:
             >>> from torch_geometric.data import Data
             >>> raysample.write_graph(raysample.ring_graph(), "ring")
             >>> version = raysample.append_graph("ring", Data(x=torch.zeros(2, 1)))
@@ -153,7 +153,7 @@ class Graph:
         Returns:
             A graph with the same nodes, ids and attributes.
 
-        Example:
+        Examples:
             >>> raysample.write_graph(raysample.ring_graph(), "ring")
             >>> graph = raysample.open_graph("ring")
             >>> graph.view(torch.arange(6) < 2).edge_index()
@@ -313,7 +313,7 @@ class Graph:
         Returns:
             A tensor, or a list for Python values such as text.
 
-        Example:
+        Examples:
             >>> raysample.write_graph(raysample.ring_graph(), "ring")
             >>> graph = raysample.open_graph("ring")
             >>> graph.column("x", [4, 2]).tolist()
@@ -364,7 +364,7 @@ class Graph:
         Returns:
             int64 [2, edges]: the sources and destinations, in the order of the edges' ids.
 
-        Example:
+        Examples:
             >>> raysample.write_graph(raysample.ring_graph(), "ring")
             >>> graph = raysample.open_graph("ring")
             >>> graph.edge_index()
@@ -383,7 +383,7 @@ class Graph:
         Returns:
             A key for each id. In a store without keys, that is the id.
 
-        Example:
+        Examples:
             >>> import pyarrow as pa
             >>> edges = pa.table({"src": ["ann", "bo", "cy"], "dst": ["bo", "cy", "ann"]})
             >>> summary = raysample.build_graph("ring", edges)
@@ -412,7 +412,7 @@ class Graph:
         Raises:
             KeyError: No node has one of the keys.
 
-        Example:
+        Examples:
             >>> import pyarrow as pa
             >>> edges = pa.table({"src": ["ann", "bo", "cy"], "dst": ["bo", "cy", "ann"]})
             >>> summary = raysample.build_graph("ring", edges)
@@ -444,7 +444,7 @@ class Graph:
         Returns:
             A `Data` or, with types, a `HeteroData`. A view's edges keep their ids in `e_id`.
 
-        Example:
+        Examples:
             >>> raysample.write_graph(raysample.ring_graph(), "ring")
             >>> graph = raysample.open_graph("ring")
             >>> graph.to_pyg()
@@ -468,7 +468,7 @@ class Graph:
     def close(self) -> None:
         """Release the memory maps, and stop the actors if this object started them.
 
-        Example:
+        Examples:
             >>> raysample.write_graph(raysample.ring_graph(), "ring")
             >>> graph = raysample.open_graph("ring")
             >>> graph.close()

@@ -32,7 +32,7 @@ def open_graph(
     Raises:
         StoreError: The store is missing, damaged or too new.
 
-    Example:
+    Examples:
         >>> raysample.write_graph(raysample.ring_graph(), "ring")
         >>> raysample.open_graph("ring").num_nodes
         6
@@ -75,7 +75,7 @@ def serve_graph(
     Raises:
         StoreError: The store is missing, damaged or too new.
 
-    Example:
+    Examples:
         >>> raysample.write_graph(raysample.ring_graph(), "ring")
         >>> with raysample.serve_graph("ring") as graph:
         ...     raysample.NeighborLoader(graph, [1, 1])([3]).n_id
@@ -110,7 +110,7 @@ def stop_serving(name: str) -> None:
     Args:
         name: The one that `serve_graph` was given.
 
-    Example:
+    Examples:
         >>> raysample.write_graph(raysample.ring_graph(), "ring")
         >>> graph = raysample.serve_graph("ring", name="shared")
         >>> raysample.stop_serving("shared")

@@ -63,7 +63,7 @@ def write_graph(
     Raises:
         StoreError: `path` is in the way.
 
-    Example:
+    Examples:
         >>> raysample.write_graph(raysample.ring_graph(), "ring", num_partitions=2)
         >>> raysample.open_graph("ring")
         Graph(num_nodes=6, num_edges=6, num_partitions=2)

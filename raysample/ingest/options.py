@@ -180,7 +180,7 @@ def build_graph(
         InputError: An input cannot be read as described. It gives the file, the row and the value.
         StoreError: `path` is in the way.
 
-    Example:
+    Examples:
         >>> import pyarrow as pa
         >>> src, dst = raysample.ring_graph().edge_index.tolist()
         >>> edges = pa.table({"src": src, "dst": dst})

@@ -43,7 +43,7 @@ def repartition_graph(
     Raises:
         StoreError: The store is missing or damaged.
 
-    Example:
+    Examples:
         >>> raysample.write_graph(raysample.ring_graph(), "ring", num_partitions=2)
         >>> summary = raysample.repartition_graph("ring")
         >>> print(f"{summary['edges_cut']:.0%} of the edges are cut")

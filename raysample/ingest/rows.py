@@ -15,7 +15,7 @@ from raysample.store.schema import Remark
 class InputError(ValueError):
     """An input cannot be read as it was described. For a bad row, it gives the file and value.
 
-    Example:
+    Examples:
         >>> raysample.build_graph("graph")
         Traceback (most recent call last):
         raysample.ingest.rows.InputError: Give one of --edges, --triples and --config (got none)

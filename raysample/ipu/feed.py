@@ -43,7 +43,7 @@ class Feed:
         path: Its socket, for a `Receiver`.
         host: The name of the machine that both are on.
 
-    Example:
+    Examples:
         >>> from raysample import bess
         >>> heads, tails = raysample.ring_graph(40).edge_index
         >>> dataset = bess.KGDataset.from_triples(np.stack([heads, heads % 2, tails], 1))
@@ -73,7 +73,7 @@ class Feed:
             ConnectionError: The trainer died, or the feed failed.
             TimeoutError: The time is up.
 
-        Example:
+        Examples:
             >>> from raysample import bess
             >>> heads, tails = raysample.ring_graph(40).edge_index
             >>> dataset = bess.KGDataset.from_triples(np.stack([heads, heads % 2, tails], 1))
@@ -100,7 +100,7 @@ class Feed:
     def close(self) -> None:
         """Stop the feed, and remove its socket.
 
-        Example:
+        Examples:
             >>> from raysample import bess
             >>> heads, tails = raysample.ring_graph(40).edge_index
             >>> dataset = bess.KGDataset.from_triples(np.stack([heads, heads % 2, tails], 1))
@@ -147,7 +147,7 @@ def start_feed(
     Returns:
         The running feed.
 
-    Example:
+    Examples:
         >>> loader = raysample.NeighborLoader(raysample.ring_graph(), [1], batch_size=4, pad=True)
         >>> with raysample.ipu.start_feed(loader, "feed.sock") as feed:
         ...     with raysample.ipu.Receiver(feed.path) as steps:  # in the training script

@@ -37,7 +37,7 @@ class Receiver(IterableDataset):
     Raises:
         ConnectionError: The feed failed or was silent for too long, now or during an epoch.
 
-    Example:
+    Examples:
         >>> from raysample import bess
         >>> heads, tails = raysample.ring_graph(40).edge_index
         >>> dataset = bess.KGDataset.from_triples(np.stack([heads, heads % 2, tails], 1))
@@ -79,7 +79,7 @@ class Receiver(IterableDataset):
             epoch: The epoch's number, from 0.
             step: How many of its steps to skip.
 
-        Example:
+        Examples:
             >>> from raysample import bess
             >>> heads, tails = raysample.ring_graph(40).edge_index
             >>> dataset = bess.KGDataset.from_triples(np.stack([heads, heads % 2, tails], 1))
@@ -106,7 +106,7 @@ class Receiver(IterableDataset):
         Args:
             error: What went wrong, for `Feed.wait` to raise. None if all went well.
 
-        Example:
+        Examples:
             >>> from raysample import bess
             >>> heads, tails = raysample.ring_graph(40).edge_index
             >>> dataset = bess.KGDataset.from_triples(np.stack([heads, heads % 2, tails], 1))

@@ -49,7 +49,7 @@ class RecipeLoader(Loader):
         pin_memory: Whether batches on the CPU are pinned.
         **unused: `DataLoader`'s options for worker processes, which have no effect.
 
-    Example:
+    Examples:
         >>> from dataclasses import dataclass
         >>> ring = raysample.ring_graph()
         >>> @dataclass(frozen=True)

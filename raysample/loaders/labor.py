@@ -53,7 +53,7 @@ class LaborLoader(NeighborLoader):
         pin_memory: Whether batches on the CPU are pinned.
         **unused: `DataLoader`'s options for worker processes, which have no effect.
 
-    Example:
+    Examples:
         >>> batch = raysample.LaborLoader(raysample.ring_graph(), [1, 1])([3])
         >>> batch.n_id.tolist(), batch.edge_norm.tolist()
         ([3, 2, 1], [1.0, 1.0])

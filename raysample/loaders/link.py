@@ -89,7 +89,7 @@ class LinkNeighborLoader(Loader, torch_geometric.loader.LinkNeighborLoader):
         pin_memory: Whether batches on the CPU are pinned.
         **unused: `DataLoader`'s options for worker processes, which have no effect.
 
-    Example:
+    Examples:
         >>> ring = raysample.ring_graph()
         >>> loader = raysample.LinkNeighborLoader(ring, [2], neg_sampling="binary", batch_size=2)
         >>> next(iter(loader)).edge_label

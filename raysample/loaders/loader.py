@@ -230,7 +230,7 @@ class Loader(DataLoader[Any]):
         Returns:
             Their batch.
 
-        Example:
+        Examples:
             >>> ring = raysample.ring_graph()
             >>> raysample.NeighborLoader(ring, [1], input_nodes=[4, 2])([1]).n_id
             tensor([2, 1])
@@ -261,7 +261,7 @@ class Loader(DataLoader[Any]):
         Returns:
             A `ray.data.Dataset` with the columns `epoch`, `step`, and a list for each field.
 
-        Example:
+        Examples:
             >>> ring = raysample.ring_graph()
             >>> raysample.NeighborLoader(ring, [1], batch_size=3).to_dataset(2).count()
             4
@@ -278,7 +278,7 @@ class Loader(DataLoader[Any]):
         Returns:
             A function from some rows of `to_dataset`, in any batch format, to their batches.
 
-        Example:
+        Examples:
             >>> ring = raysample.ring_graph()
             >>> loader = raysample.NeighborLoader(ring, [1], batch_size=3)
             >>> rows = loader.to_dataset(epochs=1).take_batch(batch_format="pyarrow")
@@ -301,7 +301,7 @@ class Loader(DataLoader[Any]):
         Returns:
             Their batches, in the rows' order.
 
-        Example:
+        Examples:
             >>> ring = raysample.ring_graph()
             >>> loader = raysample.NeighborLoader(ring, [1], batch_size=4)
             >>> [batch.batch_size for batch in loader.iter_batches(loader.to_dataset())]
@@ -318,7 +318,7 @@ class Loader(DataLoader[Any]):
         Args:
             epoch: Its number, from 0.
 
-        Example:
+        Examples:
             >>> ring = raysample.ring_graph()
             >>> loader = raysample.NeighborLoader(ring, [1])
             >>> loader.set_epoch(7)
@@ -333,7 +333,7 @@ class Loader(DataLoader[Any]):
         Returns:
             A few hundred bytes of plain values, the same on every rank.
 
-        Example:
+        Examples:
             >>> ring = raysample.ring_graph()
             >>> loader = raysample.NeighborLoader(ring, [1], batch_size=2)
             >>> batch = next(iter(loader))
@@ -349,7 +349,7 @@ class Loader(DataLoader[Any]):
         Args:
             state: From `state_dict` of a loader with the same graph and arguments.
 
-        Example:
+        Examples:
             >>> ring = raysample.ring_graph()
             >>> first, second = (raysample.NeighborLoader(ring, [1], batch_size=2) for _ in "ab")
             >>> batch = next(iter(first))
@@ -368,7 +368,7 @@ class Loader(DataLoader[Any]):
         Returns:
             Totals so far: the trainer's wait, each stage's time, and attribute bytes by source.
 
-        Example:
+        Examples:
             >>> ring = raysample.ring_graph()
             >>> loader = raysample.NeighborLoader(ring, [1], batch_size=2)
             >>> batches = list(loader)

@@ -60,7 +60,7 @@ class MultiViewLoader(Loader):
         pin_memory: Whether batches on the CPU are pinned.
         **unused: `DataLoader`'s options for worker processes, which have no effect.
 
-    Example:
+    Examples:
         >>> ring = raysample.ring_graph()
         >>> loader = raysample.MultiViewLoader(ring, 2, aug_types=["none", "drop_edge:p=1"])
         >>> [input_nodes.tolist() for input_nodes, _, _ in next(iter(loader))]
@@ -126,7 +126,7 @@ class MultiViewLoader(Loader):
         Returns:
             A `Graph` for each view, which any loader takes.
 
-        Example:
+        Examples:
             >>> ring = raysample.ring_graph()
             >>> loader = raysample.MultiViewLoader(ring, aug_types=["none", "drop_edge:p=1"])
             >>> [view.num_edges for view in loader.get_aug_graphs()]

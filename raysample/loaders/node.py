@@ -71,7 +71,7 @@ class NeighborLoader(Loader, torch_geometric.loader.NeighborLoader):
         pin_memory: Whether batches on the CPU are pinned.
         **unused: `DataLoader`'s options for worker processes, which have no effect.
 
-    Example:
+    Examples:
         >>> ring = raysample.ring_graph()
         >>> loader = raysample.NeighborLoader(ring, [1, 1], input_nodes=[3, 0])
         >>> [batch.n_id.tolist() for batch in loader]

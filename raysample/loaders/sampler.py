@@ -77,7 +77,7 @@ class NeighborSampler(BaseSampler):
         reverse_edge_type: A type to treat as the labels' reverse, whatever its edges.
         seed: Makes the series of calls reproducible. By default each follows torch's generator.
 
-    Example:
+    Examples:
         >>> ring = raysample.ring_graph()
         >>> from torch_geometric.sampler import NodeSamplerInput
         >>> sampler = raysample.NeighborSampler(ring, [1, 1])
@@ -267,7 +267,7 @@ class NeighborSampler(BaseSampler):
         Returns:
             The subgraph, in the user's own node and edge ids.
 
-        Example:
+        Examples:
             >>> ring = raysample.ring_graph()
             >>> from torch_geometric.sampler import NodeSamplerInput
             >>> seeds = NodeSamplerInput(None, torch.tensor([3]))
@@ -299,7 +299,7 @@ class NeighborSampler(BaseSampler):
         Returns:
             The subgraph. Its `metadata` is PyG's, followed by `neg_mask` if there are negatives.
 
-        Example:
+        Examples:
             >>> ring = raysample.ring_graph()
             >>> from torch_geometric.sampler import EdgeSamplerInput
             >>> link = EdgeSamplerInput(None, torch.tensor([2]), torch.tensor([3]))
@@ -344,7 +344,7 @@ class NeighborSampler(BaseSampler):
         Returns:
             int64 [sources, amount]. Where no negative exists it holds the positive, or else -1.
 
-        Example:
+        Examples:
             >>> ring = raysample.ring_graph()
             >>> raysample.NeighborSampler(ring, []).sample_negatives([0, 1], amount=3).shape
             torch.Size([2, 3])

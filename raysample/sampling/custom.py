@@ -43,7 +43,7 @@ class Hops:
         seeds: The ids of the batch's seeds. Without times, each stands once.
         rng: A NumPy generator for the recipe's own draws, seeded for this batch.
 
-    Example:
+    Examples:
         >>> from dataclasses import dataclass
         >>> ring = raysample.ring_graph()
         >>> @dataclass(frozen=True)
@@ -81,7 +81,7 @@ class Hops:
             The ids of the nodes that the last hop reached first or, before any, of the seeds. And
             when sampling by time, the position of the seed that each serves, or else None.
 
-        Example:
+        Examples:
             >>> from dataclasses import dataclass
             >>> ring = raysample.ring_graph()
             >>> @dataclass(frozen=True)
@@ -125,7 +125,7 @@ class Hops:
         Returns:
             The edges, in the order of `nodes`.
 
-        Example:
+        Examples:
             >>> from dataclasses import dataclass
             >>> ring = raysample.ring_graph()
             >>> @dataclass(frozen=True)
@@ -239,7 +239,7 @@ def _joined(pieces: list[Array], dtype: DTypeLike) -> Array:
 class Recipe(Protocol):
     """What `RecipeLoader` takes: a frozen dataclass of plain values or arrays, with `sample`.
 
-    Example:
+    Examples:
         >>> from dataclasses import dataclass
         >>> ring = raysample.ring_graph()
         >>> @dataclass(frozen=True)
@@ -261,7 +261,7 @@ class Recipe(Protocol):
             For each hop its edges or, with types, a list of them. They must end in the nodes that
             the hop before reached first; those of the first hop, in the seeds.
 
-        Example:
+        Examples:
             >>> from dataclasses import dataclass
             >>> @dataclass(frozen=True)
             ... class SelfLoops:

@@ -29,7 +29,7 @@ class Edges(NamedTuple):
         asked: From `Hops.ask`: for each, the position of its destination among the nodes asked for.
         norm: A factor for each edge's message, which batches carry as `edge_norm`.
 
-    Example:
+    Examples:
         >>> raysample.Edges(src=np.array([4, 7]), dst=np.array([0, 0])).src
         array([4, 7])
     """

@@ -32,7 +32,7 @@ MAX_PARTITIONS = 4096
 class StoreError(ValueError):
     """A store is missing, damaged, too new, or in the way.
 
-    Example:
+    Examples:
         >>> try:
         ...     raysample.open_graph("absent")
         ... except raysample.StoreError as error:

@@ -34,7 +34,7 @@ def prune_graph(
     Raises:
         StoreError: The store is missing, or another process is writing to it.
 
-    Example:
+    Examples:
         >>> raysample.write_graph(raysample.ring_graph(), "ring")
         >>> raysample.add_column("ring", "y", torch.zeros(6))
         >>> raysample.prune_graph("ring", keep=1)["removed"]

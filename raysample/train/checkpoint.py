@@ -24,7 +24,7 @@ def save_state(state: object, path: PathLike) -> None:
         state: Nested dicts, lists, tuples, tensors and plain values, such as `state_dict`s.
         path: A local file.
 
-    Example:
+    Examples:
         >>> loader = raysample.NeighborLoader(raysample.ring_graph(), [1])
         >>> raysample.train.save_state({"loader": loader.state_dict()}, "state.npz")
         >>> loader.load_state_dict(raysample.train.load_state("state.npz")["loader"])
@@ -56,7 +56,7 @@ def load_state(path: PathLike) -> Any:
     Returns:
         The state, with its tensors on the CPU.
 
-    Example:
+    Examples:
         >>> raysample.train.save_state({"step": 3, "bias": torch.ones(2)}, "state.npz")
         >>> raysample.train.load_state("state.npz")
         {'step': 3, 'bias': tensor([1., 1.])}
@@ -80,7 +80,7 @@ def save_checkpoint(state: object, metrics: Mapping[str, Any] | None = None) -> 
         state: What `save_state` takes. A rank whose state is the same as rank 0's may pass None.
         metrics: Figures to report with it.
 
-    Example:
+    Examples:
         >>> def work(config):
         ...     raysample.train.save_checkpoint({"step": 3}, {"loss": 0.5})
         >>> raysample.train.fit(work, {}, workers=1)["loss"]
@@ -102,7 +102,7 @@ def load_checkpoint() -> Any:
     Returns:
         This rank's state, or else rank 0's. None if there is no checkpoint.
 
-    Example:
+    Examples:
         >>> def work(config):
         ...     runs = (raysample.train.load_checkpoint() or 0) + 1
         ...     raysample.train.save_checkpoint(runs)

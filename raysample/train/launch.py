@@ -41,7 +41,7 @@ class TorchConfig(ray.train.torch.TorchConfig):
     Returns:
         A value for `TorchTrainer(torch_config=...)`.
 
-    Example:
+    Examples:
         >>> import raysample
         >>> raysample.train.TorchConfig(backend="gloo", timeout_s=60).backend
         'gloo'
@@ -105,7 +105,7 @@ def fit[Config](
         What rank 0 returns, with its tensors on the CPU. If that is None, the metrics that it last
         reported.
 
-    Example:
+    Examples:
         >>> import raysample
         >>> def train(config):
         ...     import torch.distributed as dist

@@ -31,7 +31,7 @@ def prepare_loader(loader: AnyLoader, device: DeviceLike = None, *, near: bool =
     Returns:
         A copy of the loader, with a state of its own.
 
-    Example:
+    Examples:
         >>> ring = raysample.ring_graph()
         >>> loader = raysample.NeighborLoader(ring, [1], batch_size=4)
         >>> [batch.batch_size for batch in raysample.train.prepare_loader(loader)]
