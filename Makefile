@@ -16,7 +16,9 @@ export UV_COMPILE_BYTECODE ?= true
 demo: .venv/ready
 	$(BIN)/python jobs/train_node.py
 
+# Where Python writes no bytecode, each process of the tests would compile the package anew.
 test: lint
+	$(BIN)/python -m compileall -q raysample jobs
 	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile --durations 15
 
 test-slow: .venv/ready
