@@ -29,6 +29,7 @@ SETTINGS = [
     Setting("cache of 10%, no order", 0.1, {"locality": False}, {}),
 ]
 _CHOSEN = {"communities": (0, 1, 2), "github": (0, 1, 2, 3), "large": (0, 3)}
+_STEPS = {"large": 150}  # in place of an epoch, for a graph that has no targets
 
 
 def _write(graph: str, path: Path, options: dict[str, Any]) -> None:
@@ -43,14 +44,23 @@ def _targets(graph: str, setting: Setting) -> dict[str, float]:
     return setting.targets if graph == "communities" else {}
 
 
+def _rates(graph: str, settings: list[Setting]) -> list[str]:
+    wanted = {"1gbit"}.union(*(_targets(graph, setting) for setting in settings))
+    return [rate for rate in RATES if rate in wanted]
+
+
 def _ours(graph: str, setting: Setting) -> dict[str, Any]:
     path = graphs.FOLDER / "-".join([graph, *setting.options, "network.graph"])
     if not (path / "manifest.json").exists():
         build.apart(_write, graph, path, setting.options)
     count, width = np.load(graphs.folder_of(graph) / "x.npy", "r").shape
     size = count * width * (1 if "compress" in setting.options else 4)
-    rates = [rate for rate in RATES if rate in _targets(graph, setting) or rate == "1gbit"]
-    return {"store": str(path), "cache_bytes": int(setting.cached * size), "rates": rates}
+    return {
+        "store": str(path),
+        "cache_bytes": int(setting.cached * size),
+        "rates": _rates(graph, [setting]),
+        "steps": _STEPS.get(graph),
+    }
 
 
 def submit(plan: dict[str, Any]) -> dict[str, Any]:
@@ -71,10 +81,11 @@ def submit(plan: dict[str, Any]) -> dict[str, Any]:
 def rows(graph: str) -> list[dict[str, Any]]:
     """DistDGL runs with and without a sampler process for each trainer, and the faster counts."""
     parts = str(build.metis_partitions(graph)[0])
-    peers = {f"DistDGL {n}": {"parts": parts, "samplers": n, "rates": list(RATES)} for n in (0, 1)}
     settings = [SETTINGS[number] for number in _CHOSEN[graph]]
+    rates = _rates(graph, settings)
+    peers = {f"DistDGL {n}": {"parts": parts, "samplers": n, "rates": rates} for n in (0, 1)}
     found = submit(peers | {setting.name: _ours(graph, setting) for setting in settings})
-    peer = {r: min((found[name][r] for name in peers), key=lambda one: one["ms"]) for r in RATES}
+    peer = {r: min((found[name][r] for name in peers), key=lambda one: one["ms"]) for r in rates}
     return [{"graph": graph, "name": "DistDGL with METIS", "figures": peer}] + [
         {"graph": graph, "name": setting.name, "figures": found[setting.name], "peer": peer}
         | {"targets": _targets(graph, setting)}
