@@ -194,8 +194,14 @@ def train_epochs(
     optimizer = torch.optim.Adam(weights, args.learning_rate, weight_decay=args.weight_decay)
     parts = {"model": model, "optimizer": optimizer, "loader": loader}
     if state := train.load_checkpoint():
-        for name, part in parts.items():
-            part.load_state_dict(state[name])
+        try:
+            for name, part in parts.items():
+                part.load_state_dict(state[name])
+        except (RuntimeError, ValueError) as error:
+            raise ValueError(
+                "The checkpoint in --storage is from a run with other options. Pass those, or "
+                f"another folder; the changelog lists the defaults that have changed. {error}"
+            ) from error
         # The optimizer's state brings the earlier run's options with it.
         optimizer.param_groups[0].update(lr=args.learning_rate, weight_decay=args.weight_decay)
     rank, saved, reported = dist.get_rank(), time.monotonic(), 0.0

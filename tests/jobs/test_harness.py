@@ -52,6 +52,14 @@ def test_a_resumed_run_takes_the_new_learning_rate(data, tmp_path, in_process):
     assert after["optimizer"]["param_groups"][0]["weight_decay"] == 0.5
 
 
+@pytest.mark.parametrize("other", [("--hidden", 3), ("--batch-size", 7)])
+def test_a_checkpoint_from_other_options_is_named_as_such(other, data, tmp_path):
+    common = data, tmp_path, "train_node.py", "--checkpoint-seconds", 0
+    run_on(*common)
+    with pytest.raises(SystemExit, match="is from a run with other options"):
+        run_on(*common, *other)
+
+
 @pytest.mark.parametrize(
     "arguments",
     [
