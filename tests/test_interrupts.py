@@ -27,6 +27,17 @@ for step, _ in enumerate(raysample.NeighborLoader(graph, [5, 5])):
         next(p for p in psutil.Process().children(True) if "Partition" in p.name()).suspend()
         print("ready", flush=True)
 """
+SPLITS = """
+import contextlib, signal, numpy
+from raysample.kernels import book
+book.split(ids := numpy.arange(3_000_000), 4)
+signal.signal(signal.SIGALRM, signal.default_int_handler)
+for _ in range(10):
+    with contextlib.suppress(KeyboardInterrupt):
+        signal.setitimer(signal.ITIMER_REAL, 0.002)
+        while True:
+            book.split(ids, 4)
+"""
 
 
 @pytest.fixture
@@ -80,3 +91,7 @@ def test_a_build(interrupt, tmp_path):
 @pytest.mark.slow
 def test_a_job(interrupt):
     interrupt(ROOT / "jobs/train_node.py", "--epochs", 10**6, when=lambda log: "epoch " in log)
+
+
+def test_a_kernel_that_is_interrupted_does_not_crash():
+    subprocess.run([sys.executable, "-c", SPLITS], check=True)

@@ -65,9 +65,10 @@ def mark_dropped(rules: Array, edges: Array, dst: Array, hidden: Array) -> None:
 
 
 @kernel
-def added_edges(rules: Array, nodes: Array, num_dst: int, first_id: int) -> tuple[Array, Array]:
-    """Each node's new in-edges, as offsets and (source, id) pairs. Ids go on from `first_id`."""
-    ptr, edges = np.zeros(len(nodes) + 1, np.int64), np.empty((len(nodes), 2), nodes.dtype)
+def added_edges(rules: Array, nodes: Array, num_dst: int, first_id: int, ptr: Array) -> Array:
+    """Each node's new in-edges, as (source, id) pairs. Ids go on from `first_id`. `ptr` comes as
+    zeros, and gets their offsets."""
+    edges = np.empty((len(nodes), 2), nodes.dtype)
     for i in range(len(nodes)):
         count, base = ptr[i], first_id
         for r in range(len(rules)):
@@ -88,7 +89,7 @@ def added_edges(rules: Array, nodes: Array, num_dst: int, first_id: int) -> tupl
                     count += not drops_edge(rules, r + 1, source, base + j)
             base += total
         ptr[i + 1] = count
-    return ptr, edges[: ptr[-1]]
+    return edges[: ptr[-1]]
 
 
 @kernel

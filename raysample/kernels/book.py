@@ -41,7 +41,8 @@ def owners_of(ids: Array, parts: int) -> Array:
 
 def split(ids: Array, parts: int) -> dict[int, Array]:
     """For each partition that owns any of `ids`, the positions of those, in order."""
-    order, ptr = _sort_by_owner(ids, parts)
+    ptr = np.zeros(parts + 2, np.int64)
+    order = _sort_by_owner(ids, parts, ptr)
     return {p: order[ptr[p] : ptr[p + 1]] for p in range(parts) if ptr[p] < ptr[p + 1]}
 
 
@@ -72,8 +73,8 @@ def count_apart(first: Array, second: Array, parts: int) -> int:
 
 
 @kernel
-def _sort_by_owner(ids: Array, parts: int) -> tuple[Array, Array]:
-    ptr = np.zeros(parts + 2, np.int64)
+def _sort_by_owner(ids: Array, parts: int, ptr: Array) -> Array:
+    """`ptr` comes as zeros, and gets each partition's offset in the result."""
     for i in range(len(ids)):
         ptr[place(ids[i], parts)[0] + 2] += 1
     for part in range(parts):
@@ -83,4 +84,4 @@ def _sort_by_owner(ids: Array, parts: int) -> tuple[Array, Array]:
         part = place(ids[i], parts)[0]
         order[ptr[part + 1]] = i
         ptr[part + 1] += 1
-    return order, ptr
+    return order

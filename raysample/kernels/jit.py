@@ -32,7 +32,11 @@ class _Cache(FunctionCache):
 
 
 def kernel(function: Function) -> Function:
-    """Compile `function` on first use. It runs without the GIL and checks no index."""
+    """Compile `function` on first use. It runs without the GIL and checks no index.
+
+    It should return one array at most. After a Ctrl-C, Numba leaves a hole in a tuple of arrays,
+    which crashes the process.
+    """
     dispatcher = njit(nogil=True, **_OPTIONS)(function)
     try:
         cache = dispatcher._cache = _Cache(function)

@@ -1,5 +1,6 @@
 """The locality order, and where it puts each node for some number of partitions."""
 
+import importlib
 from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
@@ -9,6 +10,7 @@ import numpy as np
 from raysample.kernels import book, ragged
 from raysample.kernels.jit import Array
 from raysample.locality.source import Source
+from raysample.store import waiting
 from raysample.store.schema import Column, EdgeType, NodeType, Schema, Table, integers_up_to
 
 _EVEN_ENOUGH = 1.1  # the largest partition over the mean, if partitions end where regions do
@@ -55,7 +57,11 @@ def vertex_sizes(source: Source, schema: Schema) -> Array:
 
 
 def find(source: Source, sizes: Array, scratch: Path) -> Order:
-    from raysample.locality import adjacency, regions  # only they need METIS
+    # Only they need METIS, whose import would swallow a Ctrl-C, or abort the process at one. No
+    # thread but the main one is interrupted.
+    with waiting.threads("raysample_import", 1) as (pool,):
+        pool.submit(importlib.import_module, "raysample.locality.regions").result()
+    from raysample.locality import adjacency, regions
 
     count = regions.count_for(int(sizes.sum()))
     cutter = regions.Cutter(count, scratch, source.progress)

@@ -66,10 +66,11 @@ class Partition:
 
     def added(self, edge_type: EdgeType, nodes: Array) -> Ragged:
         """The (source, id) of each node's in-edges that rules add."""
+        ptr = np.zeros(len(nodes) + 1, np.int64)
         if not self.adds_edges(edge_type):
-            return Ragged(np.empty((0, 2), nodes.dtype), np.zeros(len(nodes) + 1, np.int64))
+            return Ragged(np.empty((0, 2), nodes.dtype), ptr)
         num_dst = self.schema.ends(edge_type.key)[1].count
-        ptr, edges = augment.added_edges(self.rules(edge_type), nodes, num_dst, edge_type.count)
+        edges = augment.added_edges(self.rules(edge_type), nodes, num_dst, edge_type.count, ptr)
         return Ragged(edges, ptr)
 
     def ids(self, table: NodeType | EdgeType, rows: Array | None = None) -> Array:
