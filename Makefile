@@ -19,7 +19,7 @@ demo: .venv/ready
 # Where Python writes no bytecode, each process of the tests would compile the package anew.
 test: lint
 	$(BIN)/python -m compileall -q raysample jobs
-	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile --durations 15
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder --durations 15
 
 test-slow: .venv/ready
 	$(BIN)/python -m pytest -m slow

@@ -89,6 +89,7 @@ def follow(name, folder, data):
     return [json.loads(line) for line in lines if line.startswith("{")]
 
 
+@pytest.mark.slow
 def test_the_recommender_beats_popularity(local_ray, data_dir, tmp_path):
     found, _ = follow(
         "tutorial-movielens.md", tmp_path, {"ml-latest-small": data_dir / "ml-latest-small"}

@@ -44,6 +44,7 @@ def embeddings(folder):
     return table["key"].to_pylist(), torch.tensor(np.stack(table["embedding"].to_numpy()))
 
 
+@pytest.mark.slow
 def test_a_killed_run_ends_with_the_same_weights_and_embeds_exactly(cora, tmp_path):
     common = "train_node.py", "--graph", cora, "--epochs", 2, "--batch-size", 20
     run_job(*common, "--save", tmp_path / "unbroken")
@@ -119,6 +120,7 @@ def test_links_among_messages(data_dir, tmp_path):
         assert found["test_mrr_historical"] > found[f"{baseline}_mrr_historical"]
 
 
+@pytest.mark.slow
 def test_nothing_can_be_learnt_from_random_edges(tmp_path):
     """There are so many nodes that new ones keep arriving."""
     torch.manual_seed(0)

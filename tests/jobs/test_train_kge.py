@@ -122,6 +122,7 @@ def saved_tables(folder, data):
     return entities, torch.cat(halves)
 
 
+@pytest.mark.slow
 def test_the_default_job_learns_and_saves_what_it_learned(tmp_path):
     result, data = run("--epochs", "5", "--save", tmp_path), train_kge.generated_triples()
     assert result["test_mrr"] > 0.3  # chance is 0.016
