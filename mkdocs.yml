@@ -23,6 +23,7 @@ plugins:
       handlers:
         python:
           options:
+            docstring_options: {warnings: false}  # griffe sees no arguments of a NamedTuple
             members_order: source
             merge_init_into_class: true
             show_root_heading: true
