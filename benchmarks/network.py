@@ -29,7 +29,6 @@ SETTINGS = [
     Setting("cache of 10%, no order", 0.1, {"locality": False}, {}),
 ]
 _CHOSEN = {"communities": (0, 1, 2), "github": (0, 1, 2, 3), "large": (0, 3)}
-_STEPS = {"large": 150}  # in place of an epoch, for a graph that has no targets
 
 
 def _write(graph: str, path: Path, options: dict[str, Any]) -> None:
@@ -59,7 +58,6 @@ def _ours(graph: str, setting: Setting) -> dict[str, Any]:
         "store": str(path),
         "cache_bytes": int(setting.cached * size),
         "rates": _rates(graph, [setting]),
-        "steps": _STEPS.get(graph),
     }
 
 

@@ -22,16 +22,14 @@ _SHORT_EPOCHS = 200  # are timed as one, since a loader samples many of them ahe
 
 @ray.remote(num_cpus=0, runtime_env={"env_vars": {"DGLBACKEND": "pytorch"}})
 class Trainer:
-    def ours(
-        self, rank: int, meeting: str, graph: raysample.Graph, rates: list[str], steps: int | None
-    ) -> Figures:
-        """So many steps, or else whole epochs, after as many without a limit."""
+    def ours(self, rank: int, meeting: str, graph: raysample.Graph, rates: list[str]) -> Figures:
+        """Whole epochs, after a first one without a limit."""
         dist.init_process_group("gloo", meeting, rank=rank, world_size=link.NODES)
         loader = raysample.train.prepare_loader(
             raysample.NeighborLoader(graph, link.FANOUTS, batch_size=link.BATCH_SIZE, shuffle=True)
         )
         sizes, found = map(inputs.size, endless(loader)), {}
-        count = steps or len(loader) * (_SHORT_EPOCHS if len(loader) < 100 else 1)
+        count = len(loader) * (_SHORT_EPOCHS if len(loader) < 100 else 1)
         link.measure(sizes, count, dist.barrier)
         for rate in rates:
             link.limit(rate)
@@ -69,7 +67,7 @@ def main(plan: Path, result: Path) -> None:
         else:
             with raysample.serve_graph(one["store"], cache_bytes=one["cache_bytes"]) as graph:
                 meeting = plan.with_name(f"meeting-{number}").as_uri()
-                found[name] = on_all_nodes("ours", meeting, graph, one["rates"], one["steps"])
+                found[name] = on_all_nodes("ours", meeting, graph, one["rates"])
         print(name, found[name], flush=True)
     result.write_text(json.dumps(found))
 
