@@ -169,9 +169,9 @@ def _end_executions() -> None:
 def _stop_and_disconnect(*args: Any, **kwargs: Any) -> None:
     for user in list(_users):
         user.stop()
-    if not threading.main_thread().is_alive():  # the program is ending, maybe by Ctrl-C
+    if is_ending := not threading.main_thread().is_alive():  # the program, maybe by Ctrl-C
         _end_executions()
-    deadline = time.monotonic() + 2
+    deadline = time.monotonic() + (0.5 if is_ending else 2)
     for thread in threading.enumerate():
         if thread.name.startswith(_RAY_DATA_THREADS):
             thread.join(max(deadline - time.monotonic(), 0))

@@ -134,7 +134,7 @@ def fit[Config](
                     "training starts over",
                     stacklevel=2,
                 )
-        result = ray.train.torch.TorchTrainer(
+        trainer = ray.train.torch.TorchTrainer(
             pickled,
             train_loop_config=config,
             torch_config=TorchConfig(),
@@ -148,6 +148,10 @@ def fit[Config](
                 logging_config=LoggingConfig(log_level="WARNING"),  # its log files still get all
                 worker_runtime_env={"env_vars": environment},
             ),
-        ).fit()
+        )
+        try:
+            result = trainer.fit()
+        except SystemExit:  # Ray Train's answer to Ctrl-C, once it has ended the workers
+            raise KeyboardInterrupt from None
     returned = torch.load(io.BytesIO(result.return_value), "cpu", weights_only=False)
     return result.metrics if returned is None else returned
