@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import gc
 import json
 import sys
 import tempfile
@@ -57,6 +58,9 @@ def served(
                 yield graph
         except (KeyError, OSError, TypeError, ValueError) as error:
             sys.exit(f"Error: {error}")
+        except KeyboardInterrupt:
+            gc.freeze()  # or Python would spend a second on torch's objects as it ends
+            raise
 
 
 def count_classes(graph: Any) -> int:
