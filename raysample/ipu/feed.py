@@ -12,7 +12,7 @@ from raysample.bess.batch_sampler import ShardedBatchSampler
 from raysample.bess.steps import Shard
 from raysample.ipu.server import Server
 from raysample.ipu.sources import Source
-from raysample.serving import calls, cluster
+from raysample.serving import calls, cluster, nodes
 
 if TYPE_CHECKING:
     from raysample.loaders.loader import Loader
@@ -167,7 +167,7 @@ def start_feed(
 
 def _find_node(resource: str, host: str | None) -> dict[str, Any]:
     names = ("NodeManagerHostname", "NodeManagerAddress", "NodeID")
-    having = [node for node in ray.nodes() if node["Alive"] and node["Resources"].get(resource)]
+    having = [node for node in nodes.alive().values() if node["Resources"].get(resource)]
     if not having:
         raise RuntimeError(
             f"No node of the Ray cluster has the resource {resource!r}: start Ray on the IPU host "
@@ -175,7 +175,7 @@ def _find_node(resource: str, host: str | None) -> dict[str, Any]:
         )
     chosen = [node for node in having if host in (None, *map(node.get, names))]
     if len(chosen) != 1:
-        known = [" ".join(map(node.get, names)) for node in having]
+        known = [" ".join(node[name] for name in names) for node in having]
         raise ValueError(
             f"'host' must name one of the nodes with {resource!r}, {known}, not {host!r}"
         )

@@ -5,7 +5,6 @@
 """
 
 import shutil
-import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -83,8 +82,7 @@ class Layout:
     ) -> Manifest:
         """Write what `old` describes in this layout. `when_read` may remove its files."""
         store, schema = draft.store, compression.planned(old.schema, self.compress)
-        beside = (store / draft.folder).path if store.is_local else None
-        with tempfile.TemporaryDirectory(prefix="raysample-", dir=beside) as name:
+        with draft.scratch() as name:
             scratch = Path(name)
             source = Source(store if store.is_local else Location.of(scratch), old, self.progress)
             for index in () if store.is_local else range(len(old.partitions)):

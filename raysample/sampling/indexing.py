@@ -5,7 +5,6 @@ They go into one more file for each partition. A small table has none, and neith
 their own, whatever their number.
 """
 
-import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -77,8 +76,8 @@ def _write_out_edges(draft: Draft, manifest: Manifest) -> Manifest:
                 found |= history.history_arrays(whole, edge_type, part, found)
             yield found
 
-    beside, partitions = (draft.store / draft.folder).path if draft.store.is_local else None, []
-    with tempfile.TemporaryDirectory(prefix="raysample-", dir=beside) as scratch:
+    partitions = []
+    with draft.scratch() as scratch:
         by_type = [arrays(t, Path(scratch, t.id)) for t in manifest.schema.edge_types]
         for part, files in enumerate(manifest.partitions):
             named = (item for each in by_type for item in next(each).items())

@@ -10,9 +10,8 @@ import ray
 from ray.actor import ActorHandle
 from ray.exceptions import ObjectLostError, RayActorError
 from ray.util.metrics import Counter
-from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from raysample.serving import calls, cluster
+from raysample.serving import calls, cluster, nodes
 from raysample.serving.shelves import Held, Offer, Request, Shelves
 
 _DEFAULT_SHARE = 0.25  # of the size of the node's object store
@@ -62,7 +61,7 @@ class Cache:
             self._keeper = _Keeper.options(  # type: ignore[attr-defined]
                 name=f"raysample-cache/{self._identity}/{node}",
                 get_if_exists=True,
-                scheduling_strategy=NodeAffinitySchedulingStrategy(node, soft=False),
+                scheduling_strategy=nodes.on(node),
             ).remote(budget, self._graph)
         return self._keeper
 

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 
 import ray
 from ray.exceptions import ActorDiedError, ObjectLostError, RayActorError, RayError, RayTaskError
-from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from raysample.serving import nodes
 from raysample.serving.actor import Home
 from raysample.store.capacity import TooLargeError
 from raysample.store.manifest import StoreError
@@ -200,7 +200,7 @@ class _Call:
         if self._first_loss is not None:
             return False
         if self._node_probe is None and silence > STUCK / 2:
-            there = NodeAffinitySchedulingStrategy(home.node_id, soft=False)
+            there = nodes.on(home.node_id)
             self._node_probe = _is_there.options(scheduling_strategy=there).remote()
         return silence > STUCK and bool(result_if_ready(self._node_probe))
 

@@ -7,6 +7,7 @@ that no version names is what a killed writer left, and is removed.
 import contextlib
 import re
 import secrets
+import tempfile
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -86,6 +87,11 @@ class Draft:
         arrays = iter(arrays)
         first = list(islice(arrays, 1))
         return (self.write(name, chain(iter(first), arrays)),) if first else ()
+
+    def scratch(self) -> tempfile.TemporaryDirectory[str]:
+        """A local folder: inside the draft, unless the store is remote."""
+        beside = (self.store / self.folder).path if self.store.is_local else None
+        return tempfile.TemporaryDirectory(prefix="raysample-", dir=beside)
 
     def publish(
         self, manifest: Manifest, action: str = "write", new_nodes: dict[str, int] | None = None

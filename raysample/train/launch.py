@@ -20,7 +20,7 @@ from ray import cloudpickle
 from ray.data import Dataset
 from ray.train import CheckpointConfig, FailureConfig, LoggingConfig, RunConfig, ScalingConfig
 
-from raysample.serving import cluster
+from raysample.serving import cluster, nodes
 from raysample.train.checkpoint import NO_STORAGE
 from raysample.train.resources import choose_workers
 
@@ -127,7 +127,7 @@ def fit[Config](
     with contextlib.ExitStack() as stack:
         if storage is None:
             storage = stack.enter_context(tempfile.TemporaryDirectory(prefix="raysample-"))
-            if sum(node["Alive"] for node in ray.nodes()) > 1:
+            if len(nodes.alive()) > 1:
                 environment[NO_STORAGE] = "1"
                 warnings.warn(
                     "Without shared 'storage' there are no checkpoints: after a lost worker, "
