@@ -1,6 +1,7 @@
 """Time raysample beside its peers, and write the tables.
 
 python -m benchmarks              # everything
+python -m benchmarks loaders      # one section of docs/benchmarks.md
 python -m benchmarks hub views    # some parts; the others' last results stay
 """
 
@@ -11,37 +12,66 @@ import statistics
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 from unittest import mock
 
 from benchmarks import cases, graphs, report
-from benchmarks.others import LABOR_BATCHES, VIEW_BATCHES, VIEW_SHARE
+from benchmarks.others import VIEW_BATCHES, VIEW_SHARE
 from benchmarks.timing import run
+
+type Part = Callable[[dict[str, list[Any]]], None]  # adds its results to the lists of `_KINDS`
+
+_KINDS = ("cells", "rows", "network", "limits")
+_ENVIRONMENTS = {"pyg": "pyg", "graphbolt": "dgl"}
+_NETWORK_GRAPHS = ("communities", "github", "large")
 
 
 def loaders(graph: str, found: dict[str, list[Any]]) -> None:
     graphs.store(graph)
-    peer, ours = run("pyg", "peers.pyg", graph, ""), run(None, "loaders", graph, "")
-    for case in cases.chosen("", graph):
-        own = {"name": case.name, "peer": peer[case.name], "ours": ours[case.name]}
-        found["cells"].append(own | {"targets": case.targets})
-    for name, ms in run(None, "others", "convert").items() if graph == "large" else ():
-        work = "Making a loader from a `Data`" + " with times" * (name != "x")
-        found["rows"].append(
-            report.row(work, "PyG's conversion to CSC", peer[f"convert {name}"], ms, 3)
-        )
+    chosen = cases.chosen("", graph)
+    asked = dict.fromkeys(peer for case in chosen for peer in case.peers)
+    peers = {peer: run(_ENVIRONMENTS[peer], f"peers.{peer}", graph, "") for peer in asked}
+    ours = run(None, "loaders", graph, "")
+    for case in chosen:
+        fastest = _fastest({peer: peers[peer][case.name] for peer in case.peers})
+        found["cells"].append(report.cell(case.name, fastest, ours[case.name], case.targets))
+    if graph == "large":
+        for name, ms in run(None, "others", "convert").items():
+            work = "Making a loader from a `Data`" + " with times" * (name != "x")
+            peer_ms = peers["pyg"][f"convert {name}"]
+            found["rows"].append(report.row(work, "PyG's conversion to CSC", peer_ms, ms, 3))
+    if graph == "cora":
+        copy_ms = run(None, "others", "bare_copy")
+        for interface, where in ("process", "in process"), ("ray", "through Ray"):
+            what = f"A batch of Cora {where}, over the bare copy of its rows"
+            found["limits"].append(
+                [what, ours[chosen[0].name][interface]["ms"] / copy_ms, 1.25, "x"]
+            )
+
+
+def _fastest(by_peer: dict[str, dict[str, Any]]) -> dict[str, Any]:
+    """The best sampler and the best loader among the peers, each with the peer's name."""
+    best: dict[str, Any] = {}
+    for peer, timings in by_peer.items():
+        for role, timing in timings.items():
+            if role not in best or timing["ms"] < best[role]["ms"]:
+                best[role] = timing | {"peer": peer}
+    return best
+
+
+def actors(found: dict[str, list[Any]]) -> None:
+    for name, ms in run(None, "others", "actor_hops").items():
+        found["limits"].append([f"{name}, with every hop drawn by the actors", ms, None, "ms"])
 
 
 def views(found: dict[str, list[Any]]) -> None:
     peers = run("dgl", "peers.dgl_views", graphs.folder_of("large"), VIEW_SHARE, *VIEW_BATCHES)
     for size, peer, ours in zip(VIEW_BATCHES, peers, run(None, "others", "views")):
-        own = {
-            "name": f"two views (peer: DGL), {size} x [25, 10]",
-            "peer": {"loader": peer},
-            "ours": ours,
-        }
-        found["cells"].append(own | {"targets": {"process": 3} if size == 1024 else {}})
+        name, fastest = f"two views, {size} x [25, 10]", {"loader": peer | {"peer": "dgl"}}
+        targets = {"process": 5, "ray": 4} if size == 1024 else {}
+        found["cells"].append(report.cell(name, fastest, ours, targets))
     one, four = (run(None, "others", "view_memory", count) for count in (1, 4))
     found["limits"].append(
         ["Memory for four views, over that for one", 100 * (four / one - 1), 5, "%"]
@@ -50,22 +80,13 @@ def views(found: dict[str, list[Any]]) -> None:
 
 def step(found: dict[str, list[Any]]) -> None:
     for name, work, target in (
-        ("step", "Three-layer GraphSAGE step", 4),
+        ("step", "Three-layer GraphSAGE step", 5),
         ("typed_step", "The same with two node types and four edge types", 3),
     ):
         ms = run(None, "others", name)
         found["rows"].append(
             report.row(work, "PyG `trim_to_layer`", ms["peer"], ms["ours"], target)
         )
-
-
-def labor(found: dict[str, list[Any]]) -> None:
-    peers = run("dgl", "peers.graphbolt_labor", json.dumps(LABOR_BATCHES))
-    for (size, fanouts), peer, ours in zip(
-        LABOR_BATCHES.items(), peers, run(None, "others", "labor")
-    ):
-        cell = {"name": f"LABOR (peer: GraphBolt), {size} x {fanouts}", "peer": peer, "ours": ours}
-        found["cells"].append(cell | {"targets": {"sampler": 3} if size == 1024 else {}})
 
 
 def machines(found: dict[str, list[Any]]) -> None:
@@ -180,28 +201,39 @@ def scale(found: dict[str, list[Any]]) -> None:
     found.update(build.scaling())
 
 
-PARTS: dict[str, Any] = {case.graph: partial(loaders, case.graph) for case in cases.CASES}
-PARTS |= {part.__name__: part for part in (views, labor, variants, step, machines, start, bess)}
-PARTS |= {part.__name__: part for part in (build, text, scale)}
-PARTS |= {part.__name__: part for part in (order, cuts, learning, probes, cold, huge, growth)}
-PARTS |= {f"network-{name}": partial(network, name) for name in ("communities", "github", "large")}
+def _named(*parts: Part) -> dict[str, Part]:
+    return {part.__name__: part for part in parts}
+
+
+# The sections of the page, each with its parts.
+SECTIONS: dict[str, dict[str, Part]] = {
+    "loaders": {case.graph: partial(loaders, case.graph) for case in cases.CASES}
+    | _named(views, actors, step, bess, start),
+    "options": _named(variants),
+    "network": {f"network-{name}": partial(network, name) for name in _NETWORK_GRAPHS}
+    | _named(machines, cuts, learning),
+    "stores": _named(build, order, text, scale, huge, cold, growth),
+    "probes": _named(probes),
+}
+PARTS = {name: part for parts in SECTIONS.values() for name, part in parts.items()}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("parts", nargs="*", help=f"among {', '.join(PARTS)}")
+    parser.add_argument("names", nargs="*", choices=[*SECTIONS | PARTS], metavar="SECTION_OR_PART")
     os.environ["RAY_ADDRESS"] = "local"  # the peers have only this machine too
-    files = {name: graphs.FOLDER / f"{name}.json" for name in PARTS}
-    for name in parser.parse_args().parts or PARTS:
-        found: dict[str, list[Any]] = {"cells": [], "rows": [], "network": [], "limits": []}
+    names = parser.parse_args().names or SECTIONS
+    asked = [part for name in names for part in SECTIONS.get(name, [name])]
+    for name in asked:
+        found: dict[str, list[Any]] = {kind: [] for kind in _KINDS}
         PARTS[name](found)
-        files[name].write_text(json.dumps(found))
-        print(report.tables(found), flush=True)
-    if all(file.exists() for file in files.values()):
-        results = [json.loads(file.read_text()) for file in files.values()]
-        report.publish(
-            {kind: [row for own in results for row in own.get(kind, ())] for kind in found}
-        )
+        (graphs.FOLDER / f"{name}.json").write_text(json.dumps(found))
+        print(report.tables(found, with_targets=True), flush=True)
+    for section, parts in SECTIONS.items():
+        files = [graphs.FOLDER / f"{name}.json" for name in parts]
+        if parts.keys() & asked and all(file.exists() for file in files):
+            results = [json.loads(file.read_text()) for file in files]
+            report.publish(section, {k: [row for one in results for row in one[k]] for k in _KINDS})
 
 
 if __name__ == "__main__":

@@ -76,7 +76,7 @@ def setting_rows(own: Any, name: str) -> Iterator[dict[str, Any]]:
         "all cores": (endless(sampler.steps), 0),
         "through to_dataset": (
             endless(lambda: sampler.iter_batches(sampler.to_dataset(epochs=8))),
-            0,
+            6,
         ),
     }
     for route, (steps, target) in routes.items():

@@ -56,6 +56,11 @@ def _arrays(name: str, rng: np.random.Generator) -> dict[str, np.ndarray]:
         return _public(edges=data / "musae-github/git_edges.csv", undirected=True)
     if name == "messages":
         return _public(edges=data / "konect-ucsocial/out.opsahl-ucsocial", time=4, undirected=True)
+    if name == "wordnet":
+        return _public(triples=data / "wn18rr/train.txt")
+    if name == "even":
+        src, dst = rng.integers(700_000, size=(2, 14_000_000))
+        return {"src": src, "dst": dst, "x": rng.random((700_000, 48), np.float32)}
     if name == "communities":
         src, dst = community_edges(rng)
         return {"src": src, "dst": dst, "x": rng.random((2_400_000, 100), np.float32)}

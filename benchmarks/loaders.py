@@ -18,9 +18,9 @@ _DATASET_BATCHES = 50_000
 
 
 def loader_of(graph: Any, case: cases.Case, **more: Any) -> Any:
-    kind = (
-        raysample.LinkNeighborLoader if "neg_sampling" in case.options else raysample.NeighborLoader
-    )
+    kind: Any = raysample.LaborLoader if case.feature == "LABOR" else raysample.NeighborLoader
+    if "neg_sampling" in case.options:
+        kind = raysample.LinkNeighborLoader
     options = {
         "batch_size": case.batch_size,
         "shuffle": True,
@@ -31,13 +31,16 @@ def loader_of(graph: Any, case: cases.Case, **more: Any) -> Any:
     return kind(graph, list(case.fanouts), **options | case.options, **inputs.seeds(case))
 
 
-def time_loader(loader: Any, interface: str, size: Any = inputs.size) -> dict[str, float]:
+def time_loader(
+    loader: Any, interface: str, size: Any = inputs.size, reader: Any = None
+) -> dict[str, float]:
+    """A `reader` is another loader, which turns the dataset's rows into batches."""
     if interface == "dataset":
         logging.getLogger("ray.data").setLevel(logging.ERROR)
         rows = loader.to_dataset(
             epochs=max(_DATASET_BATCHES // len(loader), 1) if len(loader) < 200 else 10
         )
-        batches = loader.iter_batches(rows)
+        batches = (reader or loader).iter_batches(rows)
     else:
         batches = timing.endless(loader)
     rounds = () if interface == "process" else (_RAY_SECONDS, _burst(loader))
@@ -65,6 +68,9 @@ def main(graph: str, pattern: str, *interfaces: str) -> None:
                 results[case.name][interface] = time_loader(
                     loader_of(served or opened, case), interface
                 )
+            elif case.feature == "LABOR":  # which has no sampler of its own
+                loader = loader_of(opened, case, attrs=[], num_workers=1)
+                results[case.name][interface] = time_loader(loader, "process")
             elif "pad" not in case.options:
                 sampler = raysample.NeighborSampler(
                     opened, list(case.fanouts), **_UNTIMED | inputs.sampler_options(case)

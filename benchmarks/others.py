@@ -1,11 +1,13 @@
 """Our side of the rows that are not a plain loader: python -m benchmarks.others NAME"""
 
 import json
+import os
 import resource
 import statistics
 import sys
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -15,7 +17,6 @@ from benchmarks import cases, graphs, inputs, loaders, models
 from benchmarks.cases import LARGE
 
 VIEW_SHARE, VIEW_BATCHES = 0.2, (1024, 128)
-LABOR_BATCHES = {1024: [15, 10, 5], 128: [10, 5]}
 
 
 def _median_ms(work: Callable[[], Any], rounds: int = 3) -> float:
@@ -47,24 +48,6 @@ def typed_step() -> dict[str, float]:
         "ours": _median_ms(lambda: models.typed_layered_step(convs, batch)),
         "peer": _median_ms(lambda: models.typed_trimmed_step(convs, batch)),
     }
-
-
-def labor() -> list[dict[str, Any]]:
-    """`LaborLoader`. Its sampler is the loader on one thread, without attributes."""
-    found: list[dict[str, Any]] = [{} for _ in LABOR_BATCHES]
-    graph = raysample.open_graph(path := graphs.store("large"))
-    for interface in loaders.INTERFACES:
-        graph = raysample.serve_graph(path) if interface == "ray" else graph
-        options = {"attrs": [], "num_workers": 1} if interface == "sampler" else {"attrs": ["x"]}
-        for timings, (batch_size, fanouts) in zip(found, LABOR_BATCHES.items()):
-            loader = raysample.LaborLoader(
-                graph, fanouts, time_attr=False, batch_size=batch_size, shuffle=True,
-                drop_last=True, **options, **inputs.seeds(LARGE),
-            )  # fmt: skip
-            timings[interface] = loaders.time_loader(
-                loader, "process" if interface == "sampler" else interface
-            )
-    return found
 
 
 def convert() -> dict[str, float]:
@@ -134,6 +117,35 @@ def remote() -> dict[str, Any]:
     }
 
 
+def actor_hops() -> dict[str, float]:
+    """Batches whose hops all go to the actors, as if no partition were on this machine. Their
+    features still come from memory maps."""
+    path, found = graphs.store("large"), {}
+    with raysample.serve_graph(path, local_reads=False) as served:
+        for case in LARGE, cases.SMALL:
+            sampling, gathering = (
+                loaders.loader_of(graph, case) for graph in (served, raysample.open_graph(path))
+            )
+            found[case.name] = loaders.time_loader(sampling, "dataset", reader=gathering)["ms"]
+    return found
+
+
+def bare_copy() -> float:
+    """Milliseconds to copy the rows of one of Cora's batches with NumPy, on all cores."""
+    (case,) = cases.chosen("cora")
+    loader = loaders.loader_of(raysample.open_graph(graphs.store("cora")), case)
+    x, ids = np.load(graphs.folder_of("cora") / "x.npy"), [batch.n_id.numpy() for batch in loader]
+    cores, turns = os.cpu_count() or 1, 20
+    outputs = np.empty((cores, *x.shape), x.dtype)
+
+    def copy(out: np.ndarray) -> None:
+        for some in ids * turns:
+            x.take(some, 0, out[: len(some)], "clip")
+
+    with ThreadPoolExecutor(cores) as threads:
+        return _median_ms(lambda: list(threads.map(copy, outputs))) / (cores * turns * len(ids))
+
+
 def start(pattern: str = "cora") -> dict[str, float]:
     """Seconds from making a loader to its first batch."""
     (case,) = cases.chosen(pattern)
@@ -144,6 +156,6 @@ def start(pattern: str = "cora") -> dict[str, float]:
 
 
 if __name__ == "__main__":
-    functions = step, typed_step, labor, convert, views, view_memory, remote, start
+    functions = step, typed_step, convert, views, view_memory, remote, actor_hops, bare_copy, start
     parts = {function.__name__: function for function in functions}
     print(json.dumps(parts[sys.argv[1]](*sys.argv[2:])))  # type: ignore[operator]

@@ -50,7 +50,8 @@ def time_case(data: Any, base: NeighborSampler, case: cases.Case) -> dict[str, A
 
 def main(graph: str, pattern: str) -> None:
     whole, results, last = graphs.load(graph), {}, None
-    for case in sorted(cases.chosen(pattern, graph), key=lambda case: case.attrs):
+    chosen = [case for case in cases.chosen(pattern, graph) if "pyg" in case.peers]
+    for case in sorted(chosen, key=lambda case: case.attrs):
         if case.attrs != last:  # converting to CSC is slow, so cases share it
             data, last = copy.copy(whole), case.attrs
             for name in {"edge_time", "edge_weight"} - set(last):
