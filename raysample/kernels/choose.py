@@ -5,6 +5,8 @@ first value to where each column's picks end. `taken` covers the longest column,
 before and after.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from raysample.kernels.augment import drops_edge
@@ -17,14 +19,14 @@ from raysample.kernels.columns import (
     STOP,
     WEIGHT,
     WEIGHT_SUM,
-    search_in_step,
 )
-from raysample.kernels.jit import Array, inline, kernel
-from raysample.kernels.memory import LINE, address, load, prefetch, prefetch_far
+from raysample.kernels.jit import Array, inline
+from raysample.kernels.memory import LINE, address, load, prefetch, prefetch_far, select
 from raysample.kernels.pairs import are_hidden, is_hidden
 from raysample.kernels.random import below, fraction
 
 _COLUMNS_AHEAD = 6
+_WORD = 64  # bits
 # Differences of running sums are trusted down to this share of the column's weight.
 _RESOLUTION = 2.0**-20
 
@@ -33,6 +35,35 @@ _RESOLUTION = 2.0**-20
 def _fetched(at: int) -> int:
     prefetch_far(at)
     return at
+
+
+@inline
+def _floyd(
+    first: int,
+    size: int,
+    stride: int,
+    key: int,
+    count: int,
+    fits_word: bool,
+    taken: Array,
+    chosen: Array,
+) -> int:
+    """Floyd's algorithm for `count` distinct edges. A short column's picks are bits of a word."""
+    word = 0
+    for j in range(count):
+        top = size - count + j
+        pick = below(key, j, top + 1)
+        pick = select(word >> pick & 1 == 1 if fits_word else taken[np.uint64(pick)], top, pick)
+        if fits_word:
+            word |= 1 << pick
+            chosen[j] = _fetched(first + pick * stride)
+        else:
+            taken[np.uint64(pick)] = True
+            chosen[j] = pick
+    for j in range(0 if fits_word else count):
+        taken[np.uint64(chosen[j])] = False
+        chosen[j] = _fetched(first + chosen[j] * stride)
+    return count
 
 
 @inline
@@ -64,17 +95,10 @@ def choose_plain(
             for j in range(fanout):
                 chosen[j] = _fetched(first + below(key, j, size) * stride)
             out += fanout
-        else:  # Floyd's algorithm
-            for j in range(fanout):
-                top = size - fanout + j
-                pick = below(key, j, top + 1)
-                pick += (top - pick) * taken[np.uint64(pick)]
-                taken[np.uint64(pick)] = True
-                chosen[j] = pick
-            for j in range(fanout):
-                taken[np.uint64(chosen[j])] = False
-                chosen[j] = _fetched(first + chosen[j] * stride)
-            out += fanout
+        elif size <= _WORD:  # a constant, so that each loop is compiled for one kind of set
+            out += _floyd(first, size, stride, key, fanout, True, taken, chosen)
+        else:
+            out += _floyd(first, size, stride, key, fanout, False, taken, chosen)
         ptr[i + 1] = ptr[0] + out
 
 
@@ -136,7 +160,146 @@ def _draw_weighted(
                 tree[node] = tree[2 * node] + tree[2 * node + 1]
 
 
-@kernel
+class Scratch(NamedTuple):
+    """Room for one column's draws. `taken` is all false between columns."""
+
+    taken: Array  # bool [longest column]
+    pool: Array  # int64 [longest column]
+    tree: Array  # float64 [twice that], or empty without weights
+
+
+@inline
+def _prefetch_column(
+    partition: Array, span: Array, fanout: int, weighted: bool, reads_edges: bool, stride: int
+) -> None:
+    start, stop = span[START], span[STOP]
+    if partition[HIDDEN]:
+        prefetch(partition[HIDDEN] + (start >> 3))
+    if reads_edges:
+        first = partition[EDGES] + start * stride
+        for line in range(first & -LINE, first + min((stop - start) * stride, 8 * LINE), LINE):
+            prefetch(line)
+    if weighted:
+        prefetch(partition[WEIGHT] + 8 * start)
+        sums = partition[WEIGHT_SUM if _is_worth_rejecting(stop - start, fanout) else WEIGHT]
+        at, last = sums + 8 * start, sums + 8 * (stop - 1)
+        step = max((last - at) >> 4, LINE)
+        while at < last:
+            prefetch(at)
+            at += step
+        prefetch(last)
+
+
+@inline
+def _is_worth_rejecting(size: int, fanout: int) -> bool:
+    return size > fanout + (fanout >> 1)
+
+
+@inline
+def _edge_at_mass(sums: int, start: int, stop: int, mass: float) -> int:
+    """The first edge whose running sum is above `mass`."""
+    edge, size = start, stop - start
+    while size > 1:
+        half = size >> 1
+        edge = select(load(sums + 8 * (edge + half), np.float64) <= mass, edge + half, edge)
+        size -= half
+    return edge + (load(sums + 8 * edge, np.float64) <= mass)
+
+
+@inline
+def _draw_by_rejection(
+    partition: Array,
+    start: int,
+    stop: int,
+    key: int,
+    fanout: int,
+    replace: bool,
+    weighted: bool,
+    column: tuple[int, int, int],
+    limits: tuple[int, ...],
+    rules: Array,
+    banned: Array,
+    taken: Array,
+    chosen: Array,
+) -> int:
+    """Draw from the whole span, in rounds, while that pays. Returns how many draws stood."""
+    sums, floor, mass = partition[WEIGHT_SUM], 0.0, 0.0
+    if weighted:
+        floor = load(sums + 8 * start, np.float64) - load(partition[WEIGHT] + 8 * start, np.float64)
+        ceiling = load(sums + 8 * (stop - 1), np.float64)
+        mass = ceiling - floor
+        if not mass > _RESOLUTION * ceiling:
+            return 0
+    hidden, earliest, _, _, low, high = limits
+    shows_all = hidden == 0 and earliest == 0 and len(rules) == 0 and low == high
+    count, tries, most_tries = 0, 0, min(4 * fanout + 16, 2 * (stop - start))
+    while count < fanout and tries < most_tries:
+        first = count
+        for j in range(first, fanout):
+            if weighted:
+                at_mass = floor + fraction(key, tries + j - first) * mass
+                chosen[np.uint64(j)] = _edge_at_mass(sums, start, stop, at_mass)
+            else:
+                chosen[np.uint64(j)] = start + below(key, tries + j - first, stop - start)
+        for j in range(first, fanout):  # without a branch on the outcome, which would be missed
+            edge = chosen[np.uint64(j)]
+            if edge < stop:
+                stands = not taken[np.uint64(edge - start)]
+                if not shows_all:
+                    stands &= is_visible(edge, column, limits, rules, banned)
+                taken[np.uint64(edge - start)] |= stands & (not replace)
+                chosen[np.uint64(count)] = edge
+                count += stands
+        tries += fanout - first
+    return count
+
+
+@inline
+def _list_untaken(
+    start: int,
+    stop: int,
+    column: tuple[int, int, int],
+    limits: tuple[int, ...],
+    rules: Array,
+    banned: Array,
+    taken: Array,
+    pool: Array,
+) -> int:
+    """Fill `pool` from its end with the last visible edges that are not taken. Returns how many."""
+    size, edge = 0, stop - 1
+    while edge >= start and size < len(pool):
+        if edge & 63 == 63 and edge < column[1] and are_hidden(limits[0], edge - 63):
+            edge -= 64
+            continue
+        pool[np.uint64(len(pool) - 1 - size)] = edge
+        is_free = not taken[np.uint64(edge - start)]
+        size += is_free & is_visible(edge, column, limits, rules, banned)
+        edge -= 1
+    return size
+
+
+@inline
+def _draw_listed(
+    left: Array, missing: int, key: int, replace: bool, weight: int, tree: Array, chosen: Array
+) -> int:
+    """Draw `missing` edges from a list, or all if that is negative. Returns their number."""
+    if missing < 0 or len(left) == 0 or (len(left) <= missing and not replace):
+        for j in range(len(left)):
+            chosen[j] = left[j]
+        return len(left)
+    if weight:
+        _draw_weighted(weight, left, len(left), key, replace, tree, chosen[:missing])
+        return missing
+    for j in range(missing):
+        remaining = len(left) if replace else len(left) - j
+        pick = np.uint64(below(key, ~j, remaining))
+        chosen[j] = left[pick]
+        if not replace:
+            left[pick] = left[np.uint64(remaining - 1)]
+    return missing
+
+
+@inline
 def choose_filtered(
     table: Array,
     spans: Array,
@@ -151,7 +314,7 @@ def choose_filtered(
     rules: Array,
     added_ptr: Array,
     added: Array,
-    taken: Array,
+    scratch: Scratch,
     picks: Array,
     ptr: Array,
 ) -> None:
@@ -163,92 +326,39 @@ def choose_filtered(
     `banned`) have one row for each span, or none. `added_ptr` (the offsets of the edges in `added`,
     which a view's `rules` add) is empty with weights and times.
     """
-    pool, tree = np.empty(len(taken), np.int64), np.empty(2 * len(taken) * weighted, np.float64)
-    room = max(min(fanout, len(picks)), 0)
-    at, sizes, masses = np.empty(room, np.int64), np.empty(room, np.int64), np.empty(room)
-    mass_bits = masses.view(np.int64)  # floats that are not negative sort like their bits
-    stride = 2 * banned.itemsize
-    out = 0
-    for i in range(len(spans)):
+    (taken, pool, tree), stride, out = scratch, 2 * banned.itemsize, 0
+    for i in range(-_COLUMNS_AHEAD, len(spans)):
         if i + _COLUMNS_AHEAD < len(spans):
-            part, start, stop = spans[i + _COLUMNS_AHEAD]
-            prefetch(table[part, HIDDEN] + (start >> 3) if table[part, HIDDEN] else address(ptr))
-            if len(rules):
-                first = table[part, EDGES] + start * stride
-                for line in range(first, first + min((stop - start) * stride, 8 * LINE), LINE):
-                    prefetch(line)
-            if weighted:
-                sums = table[part, WEIGHT if stop - start <= fanout else WEIGHT_SUM]
-                step = max((stop - start) // 16, LINE // 8)
-                for edge in range(start - 1, stop + step - 1, step):
-                    prefetch(sums + 8 * min(edge, stop - 1))
-        part, start, stop = spans[i, PART], spans[i, START], spans[i, STOP]
+            ahead = spans[i + _COLUMNS_AHEAD]
+            _prefetch_column(table[ahead[PART]], ahead, fanout, weighted, len(rules) > 0, stride)
+        if i < 0:
+            continue
+        partition, start, stop = table[spans[i, PART]], spans[i, START], spans[i, STOP]
+        hidden, weight = partition[HIDDEN], partition[WEIGHT] if weighted else 0
+        earliest, since = (partition[EARLIEST], after[i]) if len(after) else (0, 0)
         low, high = (ban_spans[i, 0], ban_spans[i, 1]) if len(ban_spans) else (0, 0)
-        earliest, since = (table[part, EARLIEST], after[i]) if len(after) else (0, 0)
-        hidden, column = table[part, HIDDEN], (table[part, EDGES], stop, 0)
+        column = partition[EDGES], stop, 0
         if len(added_ptr):
-            column = table[part, EDGES], stop, address(added) + added_ptr[i] * stride
+            column = partition[EDGES], stop, address(added) + added_ptr[i] * stride
             stop += added_ptr[i + 1] - added_ptr[i]
-        weight, sums = table[part, WEIGHT] * weighted, table[part, WEIGHT_SUM]
         key, chosen, count = keys[i], picks[out:], 0
 
-        if fanout > 0 and not last and stop - start > fanout + (fanout >> 1):
+        if fanout > 0 and not last and _is_worth_rejecting(stop - start, fanout):
             limits = hidden, earliest, since, 0, low, high  # running sums skip weight 0
-            floor = ceiling = 0.0
-            if weighted:
-                floor = load(sums + 8 * start, np.float64) - load(weight + 8 * start, np.float64)
-                ceiling = load(sums + 8 * (stop - 1), np.float64)
-            tries, most_tries = 0, min(4 * fanout + 16, 2 * (stop - start))
-            trusted = not weighted or ceiling - floor > _RESOLUTION * ceiling
-            while trusted and count < fanout and tries < most_tries:
-                missing = fanout - count
-                if weighted:
-                    for j in range(missing):
-                        at[j], sizes[j] = sums + 8 * start, stop - start
-                        masses[j] = floor + fraction(key, tries + j) * (ceiling - floor)
-                    search_in_step(at, sizes, mass_bits, missing)
-                for j in range(missing):
-                    if weighted:
-                        edge = (at[j] - sums) >> 3
-                    else:
-                        edge = start + below(key, tries + j, stop - start)
-                    is_free = edge < stop and not taken[edge - start]
-                    if is_free and is_visible(edge, column, limits, rules, banned):
-                        taken[edge - start] = not replace
-                        chosen[count] = edge
-                        count += 1
-                tries += missing
+            count = _draw_by_rejection(
+                partition, start, stop, key, fanout, replace, weighted,
+                column, limits, rules, banned, taken, chosen,
+            )  # fmt: skip
         rejection_count = count
-
         if fanout < 0 or count < fanout:
             limits = hidden, earliest, since, weight, low, high
             most = min(fanout, stop - start) if last and fanout >= 0 else stop - start
-            size, edge = 0, stop - 1
-            while edge >= start and size < most:  # from the end, so that `last` stops early
-                if edge & 63 == 63 and edge < column[1] and are_hidden(hidden, edge - 63):
-                    edge -= 64
-                    continue
-                pool[most - 1 - size] = edge
-                size += not taken[edge - start] and is_visible(edge, column, limits, rules, banned)
-                edge -= 1
-            left, missing = pool[most - size : most], fanout - count
-            if fanout < 0 or size == 0 or (size <= missing and not replace):
-                missing = size
-                for j in range(size):
-                    chosen[count + j] = left[j]
-            elif weighted:
-                _draw_weighted(weight, left, size, key, replace, tree, chosen[count:fanout])
-            else:
-                for j in range(missing):
-                    remaining = size if replace else size - j
-                    pick = below(key, ~j, remaining)
-                    chosen[count + j] = left[pick]
-                    if not replace:
-                        left[pick] = left[remaining - 1]
-            count += missing
+            size = _list_untaken(start, stop, column, limits, rules, banned, taken, pool[:most])
+            left = pool[most - size : most]
+            count += _draw_listed(left, fanout - count, key, replace, weight, tree, chosen[count:])
 
         for j in range(rejection_count):
-            taken[chosen[j] - start] = False
+            taken[np.uint64(chosen[j] - start)] = False
         for j in range(count):
             chosen[j] = _fetched(edge_address(chosen[j], column, stride))
         out += count

@@ -8,13 +8,13 @@ import numpy as np
 
 from raysample.kernels.book import place
 from raysample.kernels.jit import Array, inline, kernel
-from raysample.kernels.memory import AHEAD, load, prefetch
+from raysample.kernels.memory import AHEAD, load, prefetch, prefetch_far, select
 
 # The fields of a table. An array that does not exist has the address 0.
 COLPTR, EDGES, TIME, EARLIEST, WEIGHT, WEIGHT_SUM, HIDDEN, NUM_EDGES, FIELDS = range(9)
 PART, START, STOP = range(3)
 
-_TILE = 64  # searches that advance in step
+_TILE = 256  # searches that advance in step
 
 
 @inline
@@ -39,43 +39,35 @@ def locate(table: Array, nodes: Array, places: Array, spans: Array) -> bool:
     return sound
 
 
-@inline
-def search_in_step(at: Array, size: Array, limit: Array, count: int) -> None:
-    """Move each address `at[j]` past those of its `size[j]` sorted int64s that are <= `limit[j]`.
-
-    One binary search waits for each of its reads; here the searches' reads overlap.
-    """
-    longest = 0
-    for j in range(count):
-        longest = max(longest, size[j])
-        prefetch(at[j] + 8 * (size[j] >> 1))
-    while longest > 1:
-        for j in range(count):
-            half = size[j] >> 1
-            at[j] += 8 * half * (load(at[j] + 8 * half, np.int64) <= limit[j])
-            size[j] -= half
-            prefetch(at[j] + 8 * (size[j] >> 1))
-        longest -= longest >> 1
-    for j in range(count):
-        at[j] += 8 * (load(at[j], np.int64) <= limit[j])
-
-
 @kernel
 def narrow(table: Array, spans: Array, times: Array, side: int) -> None:
-    """Move the START or STOP of each span to its first edge that is later than `times[i]`."""
+    """Move the START or STOP of each span to its first edge that is later than `times[i]`.
+
+    One binary search waits for each of its reads. Here many advance in turn, so the reads overlap.
+    """
     at, size = np.empty(_TILE, np.int64), np.empty(_TILE, np.int64)
-    limit, entry = np.empty(_TILE, np.int64), np.empty(_TILE, np.int64)
-    i = 0
-    while i < len(spans):
-        count = 0
-        while i < len(spans) and count < _TILE:
-            at[count] = table[spans[i, PART], TIME] + 8 * spans[i, START]
-            size[count], limit[count], entry[count] = spans[i, STOP] - spans[i, START], times[i], i
-            count += size[count] > 0
-            i += 1
-        search_in_step(at, size, limit, count)
-        for j in range(count):
-            spans[entry[j], side] = (at[j] - table[spans[entry[j], PART], TIME]) >> 3
+    unfinished = np.empty(_TILE, np.uint64)
+    for first in range(0, len(spans), _TILE):
+        tile, limits, count = spans[first : first + _TILE], times[first:], np.uint64(0)
+        for i in range(len(tile)):
+            at[i] = table[tile[i, PART], TIME] + 8 * tile[i, START]
+            size[i], unfinished[count] = tile[i, STOP] - tile[i, START], i
+            count += np.uint64(size[i] > 1)
+            prefetch_far(at[i] + 8 * (size[i] >> 1))
+        while count:
+            searches, count = unfinished[:count], np.uint64(0)
+            for i in searches:
+                half = size[i] >> 1
+                middle = at[i] + 8 * half
+                at[i] = select(load(middle, np.int64) <= limits[i], middle, at[i])
+                size[i] -= half
+                prefetch_far(at[i] + 8 * (size[i] >> 1))
+                unfinished[count] = i
+                count += np.uint64(size[i] > 1)
+        for i in range(len(tile)):
+            if size[i]:
+                end = at[i] + 8 * (load(at[i], np.int64) <= limits[i])
+                tile[i, side] = (end - table[tile[i, PART], TIME]) >> 3
 
 
 @inline

@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from raysample.kernels.augment import empty_dropped_columns
-from raysample.kernels.choose import choose_filtered, choose_plain
+from raysample.kernels.choose import Scratch, choose_filtered, choose_plain
 from raysample.kernels.columns import START, STOP, locate, most_picks, narrow, read_edges
-from raysample.kernels.jit import Array, kernel
+from raysample.kernels.jit import Array, either, kernel
 from raysample.kernels.sieve import Sieve, sift
 
 NUM_SOURCES, IS_TIMED, FIRST_RULE, END_OF_RULES = range(4)
@@ -55,6 +55,11 @@ def find_spans(
     return True
 
 
+@either
+def _scratch(longest: int) -> Scratch:
+    return Scratch(np.zeros(longest, np.bool_), np.empty(longest, np.int64), np.empty(2 * longest))
+
+
 @kernel
 def draw_edges(
     tables: Array,
@@ -81,7 +86,7 @@ def draw_edges(
     with a `sieve`, it is a guess. A negative number `~t` means that type `t` is damaged.
     """
     tile, picks = np.empty((_TILE, 3), np.int64), np.empty(0, np.int64)
-    taken, rows = np.zeros(0, np.bool_), (len(nodes_ptr) - 1) // len(types)
+    scratch, rows = _scratch(0), (len(nodes_ptr) - 1) // len(types)
     stride = 2 * edges.itemsize
     total = ptr[0] = 0
     for t in range(len(types)):
@@ -109,8 +114,8 @@ def draw_edges(
                 continue
             if most > len(picks):
                 picks = np.empty(2 * most, np.int64)
-            if longest > len(taken):
-                taken = np.zeros(2 * longest, np.bool_)
+            if longest > len(scratch.taken):
+                scratch = _scratch(2 * longest)
             own_keys, is_last, way = keys[start:stop], last and types[t, IS_TIMED] != 0, 0
             if filters is not None:
                 way = filters.ways[t]
@@ -119,11 +124,20 @@ def draw_edges(
                         table, spans, own_keys, fanout, replace, is_last, way & BY_WEIGHT != 0,
                         since[: len(since) * (way & BY_EARLIEST != 0)],
                         filters.ban_spans[start:stop], filters.banned, own_rules,
-                        added_ptr, filters.added, taken[:longest], picks[:most], ends,
+                        added_ptr, filters.added, scratch, picks, ends,
                     )  # fmt: skip
             if not way:
                 choose_plain(
-                    table, spans, own_keys, fanout, replace, is_last, stride, taken, picks, ends
+                    table,
+                    spans,
+                    own_keys,
+                    fanout,
+                    replace,
+                    is_last,
+                    stride,
+                    scratch.taken,
+                    picks,
+                    ends,
                 )
             sources, edge_ids = edges[0, total : ptr[stop]], edges[1, total : ptr[stop]]
             if not read_edges(picks, sources, edge_ids, types[t, NUM_SOURCES]):

@@ -108,3 +108,16 @@ def multiply_high(typing_context: Any, left: Any, right: Any) -> Any:
         return builder.trunc(builder.lshr(product, wide(64)), _I64)
 
     return types.int64(types.int64, types.int64), emit
+
+
+@intrinsic
+def select(typing_context: Any, condition: Any, if_true: Any, if_false: Any) -> Any:
+    """One of two int64s, without a branch. The compiler would turn arithmetic on a condition into
+    one, which is missed half of the time."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        chosen = builder.select(*args)
+        chosen.set_metadata("unpredictable", builder.module.add_metadata([]))
+        return chosen
+
+    return types.int64(types.boolean, types.int64, types.int64), emit
