@@ -1,5 +1,7 @@
 """The benchmarks' graphs, as folders of NumPy files that every peer's environment can read."""
 
+import contextlib
+import mmap
 import os
 import tempfile
 from pathlib import Path
@@ -10,6 +12,7 @@ import numpy as np
 FOLDER = Path(__file__).parents[1] / ".bench"
 TIME_SPAN = 10**6
 TYPED = {"types4": (2, 4), "types40": (4, 40)}  # the large graph, cut into node and edge types
+_POPULATE_READ, _COLLAPSE = 22, 25  # Linux's advice, which Python does not name
 
 
 def skewed_edges(rng: np.random.Generator, nodes: int, edges: int) -> tuple[np.ndarray, np.ndarray]:
@@ -111,6 +114,17 @@ def load(name: str) -> Any:
         key = f"n{number % node_types}", f"r{number}", f"n{number // node_types % node_types}"
         data[key].edge_index = own // node_types
     return data
+
+
+def in_memory(store: Path) -> Path:
+    """Bring a store into the page cache as some seconds of sampling would, on huge pages. The
+    peers load their graphs before they are timed, too."""
+    for path in store.glob("*/*.bin"):
+        with path.open("rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as pages:
+            for advice in mmap.MADV_HUGEPAGE, _POPULATE_READ, _COLLAPSE:
+                with contextlib.suppress(OSError):  # not every kernel and file system can
+                    pages.madvise(advice)
+    return store
 
 
 def store(name: str) -> Path:

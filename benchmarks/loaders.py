@@ -64,6 +64,7 @@ def main(graph: str, pattern: str, *interfaces: str) -> None:
         if interface in ("ray", "dataset"):  # only now, so that Ray idles beside no other timing
             served = served or raysample.serve_graph(path)
         for case in chosen:
+            graphs.in_memory(path)
             if interface != "sampler":
                 results[case.name][interface] = time_loader(
                     loader_of(served or opened, case), interface

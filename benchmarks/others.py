@@ -77,6 +77,7 @@ def views() -> list[dict[str, Any]]:
     for interface in loaders.INTERFACES[1:]:
         graph = raysample.serve_graph(path) if interface == "ray" else graph
         for own, batch_size in zip(found, VIEW_BATCHES):
+            graphs.in_memory(path)
             own[interface] = loaders.time_loader(_view_loader(graph, batch_size), interface, size)
     return found
 
@@ -120,7 +121,7 @@ def remote() -> dict[str, Any]:
 def actor_hops() -> dict[str, float]:
     """Batches whose hops all go to the actors, as if no partition were on this machine. Their
     features still come from memory maps."""
-    path, found = graphs.store("large"), {}
+    path, found = graphs.in_memory(graphs.store("large")), {}
     with raysample.serve_graph(path, local_reads=False) as served:
         for case in LARGE, cases.SMALL:
             sampling, gathering = (

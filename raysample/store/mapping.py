@@ -11,6 +11,7 @@ import mmap
 import os
 import resource
 import secrets
+import sys
 import threading
 import time
 import weakref
@@ -38,6 +39,9 @@ _MOST_AT_ONCE = 1 << 30  # bytes that are checked without being needed
 _HASHED_AT_ONCE = 1 << 24  # bytes
 _COLD_SECONDS = 2.0
 _HUGE_PAGES = getattr(mmap, "MADV_HUGEPAGE", mmap.MADV_NORMAL)  # only Linux has them
+_COLLAPSE = 25  # Linux's MADV_COLLAPSE, which Python does not name
+LEAST_HUGE = 1 << 21  # bytes in a huge page
+_COLLAPSED_AT_ONCE = 1 << 25  # bytes
 
 _madvise = ctypes.CDLL(None).madvise
 _madvise.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
@@ -94,6 +98,19 @@ def _check_while_mapped(reference: "weakref.ref[MappedFile]") -> None:
             del file
 
 
+_collapsing = threading.Lock()  # one array at a time
+
+
+def _collapse_while_mapped(reference: "weakref.ref[MappedFile]", offset: int, size: int) -> None:
+    with _collapsing:
+        for start in range(offset - offset % _COLLAPSED_AT_ONCE, offset + size, _COLLAPSED_AT_ONCE):
+            if (file := reference()) is None:
+                return
+            first, end = max(start, offset), min(start + _COLLAPSED_AT_ONCE, offset + size)
+            file.advise(first, end - first, _COLLAPSE)
+            del file
+
+
 class MappedFile:
     def __init__(self, opening: Opening, folder: Location, file: File, part: int) -> None:
         self._opening, self._file, self._part = opening, file, part
@@ -117,6 +134,13 @@ class MappedFile:
     def advise(self, offset: int, size: int, advice: int) -> None:
         start = offset - offset % mmap.PAGESIZE
         _madvise(self._content.ctypes.data + start, offset + size - start, advice)
+
+    def move_to_huge_pages(self, offset: int, size: int) -> None:
+        """In the background, and where the system can. Pages that were read one by one stay small,
+        and then most random reads also miss the processor's table of addresses."""
+        if sys.platform == "linux" and size >= LEAST_HUGE:
+            arguments = weakref.ref(self), offset, size
+            threading.Thread(None, _collapse_while_mapped, "pages", arguments, daemon=True).start()
 
     def ask_for(self, pieces: Array) -> None:
         """Have the disk read these sorted pieces, and their checksums, side by side."""
@@ -212,12 +236,19 @@ class Guard:
             self._is_checked = bool(is_checked.all())
             self.is_settled = self._is_checked and self.stays_in_memory
 
+    def settle(self) -> None:
+        """`before_all`, for an array that is read at random."""
+        was_settled = self.is_settled
+        self.before_all()
+        if self.is_settled and not was_settled:
+            self._file.move_to_huge_pages(self._entry.offset, self.size)
+
     def before(self, starts: Array, stops: Array) -> None:
         """Make some ranges of rows ready to be read."""
         if self.is_settled:
             return
         if self.size <= SMALL_ARRAY or self._is_mostly_checked():
-            self.before_all()
+            self.settle()
             return
         self._advise(mmap.MADV_RANDOM)
         skipped = self._file.findings.is_checked[: 0 if _disk.is_in_use() else None]
@@ -301,6 +332,6 @@ class Guards:
         if sum(guard.size for guard in left.values()) <= min(self._size // 2, _MOST_AT_ONCE):
             for part, guard in left.items():
                 if guard.stays_in_memory:
-                    guard.before_all()
+                    guard.settle()
                 if guard.is_settled:
                     self.unsettled.pop(part, None)

@@ -3,6 +3,8 @@
 import contextlib
 import io
 import os
+import sys
+import threading
 import time
 
 import numpy as np
@@ -143,3 +145,24 @@ def test_a_file_system_that_stops_answering_is_an_error(tmp_path, monkeypatch):
     path, stalling = stored(plain_graph(), tmp_path), Stalling(fsspec.filesystem("file"))
     with pytest.raises(TimeoutError, match="3.graph' has not answered"):
         raysample.open_graph(path, filesystem=fs.PyFileSystem(stalling))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux moves pages")
+def test_an_array_that_is_read_throughout_moves_to_huge_pages(large, monkeypatch):
+    moved = []
+    monkeypatch.setattr(mapping, "LEAST_HUGE", 0)
+    monkeypatch.setattr(mapping, "_COLLAPSED_AT_ONCE", 1 << 16)
+    monkeypatch.setattr(mapping, "_madvise", lambda *advice: moved.append(advice))
+    graph = open_graph(large)
+    list(NeighborLoader(graph, [5], batch_size=5000, attrs=[], time_attr=False))
+    for thread in threading.enumerate():
+        if thread.name == "pages":
+            thread.join()
+
+    def is_moved(name):
+        array = graph.partitions.held[0].stored[f"{graph.schema.edge_types[0].id}/{name}"].unchecked
+        ranges = [(at, at + size) for at, size, advice in moved if advice == mapping._COLLAPSE]
+        pages = range(array.ctypes.data + 4096, array.ctypes.data + array.nbytes - 4096, 4096)
+        return all(any(start <= page < stop for start, stop in ranges) for page in pages)
+
+    assert is_moved("edges") and is_moved("colptr")
