@@ -58,8 +58,8 @@ def serve_graph(
     Args:
         path: The store's folder, or a URI such as `s3://bucket/key`. To join a `name` that is
             being served, it can be left out.
-        local_reads: Whether attribute rows of the partitions on a reader's node come from memory
-            maps.
+        local_reads: Whether a process reads the edges and attributes of the partitions on its own
+            node from memory maps. If not, it asks the actors for everything.
         version: Its number, from 1. By default, the latest.
         replicas: The actors for each partition. By default 1, or as many as the named graph has.
         name: Jobs that pass one name share the actors, which then last until `stop_serving`.

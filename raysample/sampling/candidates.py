@@ -152,7 +152,7 @@ class Candidates:
             part: (function, [questions[c] for c in own], *(self.chunks[c] for c in own))
             for part, own in served.items()
         }
-        answers = partitions.ask(_on_chunks, requests)
+        answers = partitions.consult(_on_chunks, requests)
         found = {c: answer for p, own in served.items() for c, answer in zip(own, answers[p])}
         return dict(sorted(found.items()))
 

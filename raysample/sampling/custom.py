@@ -306,7 +306,7 @@ class CustomRecipe(NodeRecipe):
             partial(self._sample, key, [share.row(step) for share in shares])
             for step, key in enumerate(group.keys.tolist())
         ]
-        if not self.partitions.is_served or len(tasks) == 1:
+        if len(tasks) == 1 or not self.partitions.needs_calls:
             yield from (task(draw) for task in tasks)
             return
         for first in range(0, len(tasks), _STEPS_AT_ONCE):

@@ -16,7 +16,7 @@ from raysample.store.edges import sort_by_column
 from raysample.store.manifest import StoreError, damage
 from raysample.store.mapping import Stored
 from raysample.store.partition import EDGE_ARRAYS, Partition
-from raysample.store.schema import EdgeType
+from raysample.store.schema import Direction, EdgeType
 
 _ARRAYS = ("colptr", *EDGE_ARRAYS, "hidden")  # as `columns`
 NO_TIMES, _NO_SPANS = np.empty(0, np.int64), np.empty((0, 2), np.int64)
@@ -60,6 +60,7 @@ class Query(NamedTuple):
     places: Array = NO_PLACES  # int64 [n], once they are looked up, in a store with an order
     room: int = MEMORY  # the bytes that the edges may take
     shared: bool = False  # layer-neighbor sampling, which knows no `replace`, `last`, bans or sieve
+    direction: Direction = "forward"  # the edge types are those of `Schema.facing`
 
     @property
     def locations(self) -> Array:

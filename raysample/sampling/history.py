@@ -106,7 +106,7 @@ class History:
             part: (function, self.edge_type.id, self.columns[part], *(a[at] for a in arrays))
             for part, at in shares.items()
         }
-        for part, answer in partitions.ask(_on_columns, questions).items():
+        for part, answer in partitions.consult(_on_columns, questions).items():
             out[shares[part]] = answer
         return out
 

@@ -43,7 +43,9 @@ def _ask_owners(
         part: (edge_type.id, *(array[at] if len(array) else array for array in arrays))
         for part, at in shares.items()
     }
-    return [(shares[part], answer) for part, answer in partitions.ask(function, questions).items()]
+    return [
+        (shares[part], answer) for part, answer in partitions.consult(function, questions).items()
+    ]
 
 
 def are_linked(

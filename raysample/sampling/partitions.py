@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Protocol, Self
 
 import numpy as np
@@ -19,7 +20,7 @@ from raysample.store.manifest import Manifest, Version
 from raysample.store.mapping import Opening
 from raysample.store.partition import Partition, fetch_partition, link_files, map_partition
 from raysample.store.reading import read_whole
-from raysample.store.schema import ARROW, Column, Schema
+from raysample.store.schema import ARROW, Column, Direction
 
 KERNELS = ("numba", "pyg-lib")
 
@@ -35,6 +36,10 @@ class Partitions(RowSource, Protocol):
     def version(self) -> Version | None:
         """None if they do not come from a store."""
 
+    @property
+    def needs_calls(self) -> bool:
+        """Whether a hop waits for actors."""
+
     def refreshed(self) -> "Partitions":
         """Those of the store's latest version."""
 
@@ -47,6 +52,11 @@ class Partitions(RowSource, Protocol):
 
     def ask(self, function: Callable[..., Any], arguments: Mapping[int, tuple]) -> dict[int, Any]:
         """Run `function(local, *arguments[p])` where partition `p` is; `local` holds only `p`."""
+
+    def consult(
+        self, function: Callable[..., Any], arguments: Mapping[int, tuple]
+    ) -> dict[int, Any]:
+        """`ask`, for a look at some rows: a partition on this node answers in this process."""
 
     def share(self, value: Any) -> Any:
         """A handle on a large value, to stand in its place among the arguments of `ask`."""
@@ -63,7 +73,7 @@ class Partitions(RowSource, Protocol):
 class LocalPartitions:
     """Partitions in this process's memory: all of them, or the one that an actor holds."""
 
-    is_served = False
+    is_served = needs_calls = False
 
     def __init__(self, held: Sequence[Partition], kernel: str = "numba") -> None:
         self.schema, self.parts, self.kernel = held[0].schema, held[0].parts, kernel
@@ -161,7 +171,17 @@ class LocalPartitions:
             found = self._shards[name] = Shards([pieces.get(p) for p in range(self.parts)], packed)
         return found
 
+    def facing(self, direction: Direction) -> "LocalPartitions":
+        """With the edge types that are followed in a direction."""
+        if direction not in self.computed:
+            held = [replace(one, schema=self.schema.facing(direction)) for one in self.held]
+            self.computed[direction] = LocalPartitions(held, self.kernel)
+        found: LocalPartitions = self.computed[direction]
+        return found
+
     def draw(self, query: Query) -> Drawn:
+        if query.direction != "forward":
+            return self.facing(query.direction).draw(query._replace(direction="forward"))
         if self.schema.is_ordered and not len(query.places):  # an actor is told them
             query = query._replace(places=self.directories.of_frontier(query))
         if self.kernel == "pyg-lib":
@@ -190,6 +210,8 @@ class LocalPartitions:
         if not self._alone:
             self._alone = {p.index: LocalPartitions([p], self.kernel) for p in self.held}
         return {part: function(self._alone[part], *own) for part, own in arguments.items()}
+
+    consult = ask
 
     def share(self, value: Any) -> Any:
         return value
@@ -230,12 +252,11 @@ def ask_all(partitions: Partitions, function: Callable[..., Any], *arguments: An
     )
 
 
-def with_places(partitions: Partitions, schema: Schema, query: Query) -> Query:
-    """For a query whose edge types are those of `schema`."""
-    if not schema.is_ordered:
+def with_places(partitions: Partitions, query: Query) -> Query:
+    if not (schema := partitions.schema).is_ordered:
         return query
-    by_type = zip(schema.edge_types, query.entries())
-    nodes = [(schema.ends(t.key)[1].id, query.nodes.values[at]) for t, at in by_type]
+    by_type = zip(schema.followed(query.direction), query.entries())
+    nodes = [(schema.node_type(t.key[2]).id, query.nodes.values[at]) for (t, _), at in by_type]
     return query._replace(places=np.concatenate(partitions.places(nodes)))
 
 

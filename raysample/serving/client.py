@@ -1,10 +1,7 @@
-"""Partitions behind actors."""
+"""Partitions behind actors. Those on the reader's own node are read in place."""
 
-import contextlib
-import secrets
 import weakref
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -21,13 +18,13 @@ from raysample.sampling.rows import Rows, Wanted
 from raysample.serving import calls, cluster, fleet
 from raysample.serving.cache import Cache
 from raysample.serving.calls import Replica
+from raysample.serving.maps import Maps
 from raysample.serving.rounds import Rounds
 from raysample.serving.routes import Route
 from raysample.store.leases import Lease
 from raysample.store.location import Location
-from raysample.store.manifest import DamageError, Manifest, StoreError
-from raysample.store.mapping import Opening
-from raysample.store.partition import Partition, map_partition
+from raysample.store.manifest import DamageError, Manifest
+from raysample.store.partition import Partition
 from raysample.store.reading import read_whole
 from raysample.store.waiting import seconds_for
 
@@ -98,9 +95,13 @@ class ServedPartitions:
         self._seconds = calls.LEAST_WORK + seconds_for(max(manifest.partition_bytes()))
         self._extra: list[Any] = [None] * self.parts
         self._rules: dict[str, Array] = {}
-        self._rounds, self._token = Rounds(), secrets.token_hex()
+        self._rounds = Rounds()
         self._forget()
         self._replicas = fleet.replicas_of(self._actors, self._key, self._seconds, is_new)
+        homes = [
+            (part, home) for part, some in enumerate(self._replicas) for _, home in some if home
+        ]
+        self._maps: Maps | None = Maps(self._store, manifest, homes if self._local_reads else [])
         actor_id = next(home.actor_id for _, home in self._replicas[0] if home)
         self.identity = f"{actor_id}/{self._key}/{self._local_reads}/{self.cache_bytes}"
 
@@ -125,8 +126,7 @@ class ServedPartitions:
 
     def _forget(self) -> None:
         self._preferred: list[list[Replica]] = []
-        self._mapped: dict[int, Partition] | None = None
-        self._whole: LocalPartitions | None = None
+        self._viewed: tuple[LocalPartitions, LocalPartitions] | None = None  # before and after
         self._cache: Cache | None = None
         self._pool = buffers.keep()
 
@@ -142,39 +142,68 @@ class ServedPartitions:
             self._seconds,
         )
 
+    def consult(
+        self, function: Callable[..., Any], arguments: Mapping[int, tuple]
+    ) -> dict[int, Any]:
+        return self._around_damage(lambda: self._consult(function, arguments))
+
+    def _consult(
+        self, function: Callable[..., Any], arguments: Mapping[int, tuple]
+    ) -> dict[int, Any]:
+        if (local := self._edges_here()) is None:
+            return self.ask(function, arguments)
+        here = {partition.index for partition in local.held}
+        far = {part: given for part, given in arguments.items() if part not in here}
+        near = {
+            part: tuple(map(_value, given)) for part, given in arguments.items() if part in here
+        }
+        answers = local.ask(function, near) | (self.ask(function, far) if far else {})
+        return {part: answers[part] for part in arguments}
+
     def draw(self, query: Query) -> Drawn:
         def ask(queries: dict[int, Query]) -> dict[int, Drawn]:
-            return self.ask(LocalPartitions.draw, {part: (one,) for part, one in queries.items()})
+            return self._consult(LocalPartitions.draw, {p: (one,) for p, one in queries.items()})
 
-        return draw_by_owner(with_places(self, self.schema, query), self.parts, ask)
+        def drawn() -> Drawn:
+            local = self._edges_here()
+            if local and len(local.held) == self.parts:
+                return local.draw(query)
+            return draw_by_owner(with_places(self, query), self.parts, ask)
+
+        return self._around_damage(drawn)
+
+    @property
+    def needs_calls(self) -> bool:
+        return self.kernel != "numba" or self.whole is None
+
+    def _edges_here(self) -> LocalPartitions | None:
+        """The mapped partitions, with what a view adds. pyg-lib's kernel needs a copy of the edges,
+        which only the actors make."""
+        local = self._open_maps().local
+        if local is None or self.kernel != "numba":
+            return None
+        if self._viewed is None or self._viewed[0] is not local:
+            viewed = local.with_rules(self._rules) if self._rules else local
+            if any(self._extra):
+                viewed = viewed.extended([_value(self._extra[p.index]) or {} for p in local.held])
+            self._viewed = local, viewed
+        return self._viewed[1]
+
+    def _open_maps(self) -> Maps:
+        self._require_open()
+        assert self._maps is not None
+        return self._maps
 
     @property
     def mapped(self) -> dict[int, Partition]:
-        """The partitions whose rows this process reads from memory maps."""
-        if self._mapped is None:
-            cluster.require()
-            here, mapped = ray.get_runtime_context().get_node_id(), {}
-            folders = {
-                part: home.folder
-                for part, replicas in enumerate(self._replicas if self._local_reads else ())
-                for _, home in replicas
-                if home and home.node_id == here
-            }
-            opening = replace(
-                Opening.of(self._store, self._manifest, list(folders)), token=self._token
-            )
-            for part, folder in folders.items():
-                with contextlib.suppress(StoreError, OSError):  # damaged, or its actor has gone
-                    mapped[part] = map_partition(folder, self._manifest, part, opening)
-            self._mapped = mapped
-        return self._mapped
+        """The partitions that this process reads from memory maps."""
+        return self._open_maps().partitions
 
     @property
     def whole(self) -> LocalPartitions | None:
         """All partitions, if all are mapped."""
-        if self._whole is None and len(self.mapped) == self.parts:
-            self._whole = LocalPartitions([self.mapped[part] for part in range(self.parts)])
-        return self._whole
+        local = self._open_maps().local
+        return local if local and len(local.held) == self.parts else None
 
     def _around_damage[Result](self, read: Callable[[], Result]) -> Result:
         """A mapped partition that turns out damaged is left to the actors, and their replicas."""
@@ -185,10 +214,7 @@ class ServedPartitions:
             except DamageError as error:
                 if error.part not in mapped:
                     raise
-                self._mapped = {
-                    part: one for part, one in self.mapped.items() if part != error.part
-                }
-                self._whole = None
+                self._open_maps().give_up(error.part)
 
     def places(self, wanted: Sequence[tuple[str, Array]]) -> list[Array]:
         return self._around_damage(lambda: self._places(wanted))
@@ -206,8 +232,8 @@ class ServedPartitions:
         return self._around_damage(prepared)
 
     def _places(self, wanted: Sequence[tuple[str, Array]]) -> list[Array]:
-        if self.whole:
-            return self.whole.places(wanted)
+        if whole := self.whole:
+            return whole.places(wanted)
         found, tables = [ids for _, ids in wanted], [self.schema.by_id[id_] for id_, _ in wanted]
         placed = [number for number, table in enumerate(tables) if table.is_placed]
         entries = [
@@ -222,8 +248,8 @@ class ServedPartitions:
         return found
 
     def _fetch(self, wanted: Sequence[Wanted]) -> list[Rows]:
-        if self.whole:
-            return self.whole.fetch(wanted)
+        if whole := self.whole:
+            return whole.fetch(wanted)
         numbered = [self._distinct(one) for one in wanted]
         places = self.places([(one.table, ids) for one, (ids, _) in zip(wanted, numbered)])
         routes = [self._route(one, at, n) for one, at, (_, n) in zip(wanted, places, numbered)]
@@ -278,7 +304,7 @@ class ServedPartitions:
 
     def _changed(self, **changes: Any) -> ServedPartitions:
         other = object.__new__(ServedPartitions)
-        other.__dict__ = self.__dict__ | changes
+        other.__dict__ = self.__dict__ | {"_viewed": None} | changes
         return other
 
     def close(self) -> None:
@@ -286,6 +312,9 @@ class ServedPartitions:
         them or were refreshed from one."""
         actors, self._actors, self._replicas, self._extra = self._actors, [], [], []
         self._forget()
+        if self._maps is not None:
+            self._maps.release()
+        self._maps = None
         is_owner = self in self._owners
         self._owners.discard(self)
         if self._lease is not None and self._leaseholder() is self:
@@ -300,8 +329,7 @@ class ServedPartitions:
             "_lease": None,
             "_leaseholder": None,
             "_preferred": [],
-            "_mapped": None,
-            "_whole": None,
+            "_viewed": None,
             "_cache": None,
         }
         return cluster.address(), cloudpickle.dumps(self.__dict__ | reset)
@@ -309,3 +337,8 @@ class ServedPartitions:
     def __setstate__(self, state: tuple[cluster.Address, bytes]) -> None:
         cluster.join(state[0])
         self.__dict__ = cloudpickle.loads(state[1]) | {"_owners": weakref.WeakSet()}
+
+
+def _value(argument: Any) -> Any:
+    """What an actor would get for it."""
+    return ray.get(argument) if isinstance(argument, ray.ObjectRef) else argument

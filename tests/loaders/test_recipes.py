@@ -126,12 +126,12 @@ def wander(hops):
     return found
 
 
-def sample_steps(function, is_served, draw=LocalPartitions.draw):
+def sample_steps(function, needs_calls, draw=LocalPartitions.draw):
     """Eighty steps as one group, and the number of calls to the partitions."""
     recipe = RecipeLoader(plain_graph(), Calls(function))._recipe()
     group = Group(Ragged.of_matrix(np.arange(160).reshape(80, 2)), np.arange(80), np.zeros(80, int))
     with (
-        mock.patch.object(LocalPartitions, "is_served", is_served),
+        mock.patch.object(LocalPartitions, "needs_calls", needs_calls),
         mock.patch.object(LocalPartitions, "draw", autospec=True, side_effect=draw) as calls,
     ):
         block = recipe.sample(group)

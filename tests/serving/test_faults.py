@@ -33,7 +33,10 @@ def test_killed_actors_and_workers_cost_only_time(tmp_path):
 
 def test_a_store_that_is_gone_names_the_partition(tmp_path):
     path = stored(plain_graph(), tmp_path, 2)
-    with serve_graph(path) as graph, pytest.raises(StoreError, match="Partition 1 of"):
+    with (
+        serve_graph(path, local_reads=False) as graph,
+        pytest.raises(StoreError, match="Partition 1 of"),
+    ):
         for step, _ in enumerate(loader(graph)):
             if step == 1:
                 shutil.rmtree(path)
