@@ -27,16 +27,20 @@ for step, _ in enumerate(raysample.NeighborLoader(graph, [5, 5])):
         next(p for p in psutil.Process().children(True) if "Partition" in p.name()).suspend()
         print("ready", flush=True)
 """
-SPLITS = """
-import contextlib, signal, numpy
+KERNELS = """
+import contextlib, signal, numpy, torch, raysample
 from raysample.kernels import book
-book.split(ids := numpy.arange(3_000_000), 4)
+from torch_geometric.sampler import NodeSamplerInput
+ids, seeds = numpy.arange(3_000_000), NodeSamplerInput(None, torch.arange(20_000))
+sampler = raysample.NeighborSampler(raysample.ring_graph(50_000), [1, 1])
 signal.signal(signal.SIGALRM, signal.default_int_handler)
-for _ in range(10):
-    with contextlib.suppress(KeyboardInterrupt):
-        signal.setitimer(signal.ITIMER_REAL, 0.002)
-        while True:
-            book.split(ids, 4)
+for call in (lambda: book.split(ids, 4), lambda: sampler.sample_from_nodes(seeds)):
+    call()
+    for _ in range(10):
+        with contextlib.suppress(KeyboardInterrupt):
+            signal.setitimer(signal.ITIMER_REAL, 0.002)
+            while True:
+                call()
 """
 
 
@@ -94,4 +98,4 @@ def test_a_job(interrupt):
 
 
 def test_a_kernel_that_is_interrupted_does_not_crash():
-    subprocess.run([sys.executable, "-c", SPLITS], check=True)
+    subprocess.run([sys.executable, "-c", KERNELS], check=True)

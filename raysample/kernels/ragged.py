@@ -134,12 +134,12 @@ def note_sizes(ptr: Array, before: Array, counts: Array, column: int) -> None:
 
 
 @kernel
-def offsets_of_sums(counts: Array, width: int) -> Array:
+def offsets_of_sums(counts: Array) -> Array:
     ptr = np.zeros(len(counts) + 1, np.int64)
     for row in range(len(counts)):
         ptr[row + 1] = ptr[row]
         for count in counts[row]:
-            ptr[row + 1] += count * width
+            ptr[row + 1] += count
     return ptr
 
 

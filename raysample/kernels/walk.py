@@ -138,31 +138,55 @@ def hops(
 
 
 @either
-def subgraphs(
-    ends: Array, batches: int, nodes: Ragged, steps: list[Step], dtype: Any
-) -> tuple[Array, ...]:
-    """All rows' `n_id`, `edge_index` and `e_id`; the last two's offsets; and each step's counts."""
-    written = np.zeros(len(ends) * batches, np.int64)
-    counts = np.empty((len(written), len(steps)), np.int64)
+def edge_counts(rows: int, steps: list[Step]) -> Array:
+    """For each of the edges' rows, how many each step drew."""
+    counts, nothing = np.empty((rows, len(steps)), np.int64), np.zeros(rows, np.int64)
     for number, taken in enumerate(steps):
-        note_sizes(frontier.edges_ptr(taken.drawn.ptr, taken.ptr), written, counts, number)
-    ptr, n_id = offsets_of_sums(counts, 1), buffers.empty(len(nodes.values), dtype)
-    copy_values(nodes.values, n_id)
-    edge_index, e_id = buffers.empty(2 * ptr[-1], dtype), buffers.empty(ptr[-1], dtype)
+        note_sizes(frontier.edges_ptr(taken.drawn.ptr, taken.ptr), nothing, counts, number)
+    return counts
+
+
+@either
+def write_steps(ends: Array, steps: list[Step], ptr: Array, edge_index: Array, e_id: Array) -> None:
+    """Fill all rows' `e_id`, whose offsets are `ptr`, and their flattened `edge_index`."""
+    written = np.zeros(len(ptr) - 1, np.int64)
     for first, front_ptr, (run_ptr, rows, edge_ids) in steps:
         frontier.write_edges(
             ends, first, front_ptr, run_ptr, rows, edge_ids, ptr, written, edge_index, e_id
         )
-    return n_id, edge_index, e_id, offsets_of_sums(counts, 2), ptr, counts
 
 
 @kernel
 def walk_plain(
-    source: Any, ends: Array, batch_keys: Array, fanouts: Array, seeds: Any, revisit: bool
-) -> tuple[Array, Array, tuple[Array, ...]]:
-    """`hops` and `subgraphs`, for fan-outs that are not -1. A damaged store is an `IndexError`.
+    tables: Array,
+    types: Array,
+    rules: Array,
+    directories: Array,
+    counts: Array,
+    ends: Array,
+    fanouts: Array,
+    replace: bool,
+    table: Array,
+    key: Array,
+    seed_type: int,
+    seeds: Array,
+) -> Array:
+    """One batch, for fan-outs that are not -1. A damaged store is an `IndexError`.
 
-    `source` and `seeds` are a `Plain` and a `Ragged` as bare tuples, which Numba takes in faster.
+    Returns the node counts, the edge counts, `n_id`, `edge_index` and `e_id` in one int64 array,
+    each for one type after another.
     """
-    nodes, counts, steps = hops(Plain(*source), ends, batch_keys, fanouts, Ragged(*seeds), revisit)
-    return nodes.ptr, counts, subgraphs(ends, len(batch_keys), nodes, steps, np.int64)
+    seeds_ptr = np.zeros(len(counts) + 1, np.int64)
+    seeds_ptr[seed_type + 1 :] = len(seeds)
+    source = Plain(tables, types, rules, directories, replace, table, counts)
+    nodes, by_hop, steps = hops(source, ends, key, fanouts, Ragged(seeds, seeds_ptr), False)
+    drawn = edge_counts(len(ends), steps)
+    ptr, first_node = offsets_of_sums(drawn), by_hop.size + drawn.size
+    first_edge = first_node + len(nodes.values)
+    first_id = first_edge + 2 * ptr[-1]
+    flat = np.empty(first_id + ptr[-1], np.int64)
+    copy_values(by_hop.ravel(), flat)
+    copy_values(drawn.ravel(), flat[by_hop.size :])
+    copy_values(nodes.values, flat[first_node:])
+    write_steps(ends, steps, ptr, flat[first_edge:first_id], flat[first_id:])
+    return flat

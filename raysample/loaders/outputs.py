@@ -3,20 +3,23 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import torch
 from torch_geometric.sampler import HeteroSamplerOutput, SamplerOutput
 
-from raysample.batch.assemble import DataAssembler, SeedLayout, as_field
+from raysample.batch.assemble import COUNTS, DataAssembler, SeedLayout, as_field
 from raysample.batch.tensors import as_bits, as_numbers
 from raysample.kernels.jit import Array
 from raysample.kernels.ragged import Ragged, slice_rows
 from raysample.pipeline.threads import Prepared, Unfinished
 from raysample.sampling.block import SEEDS, Block
+from raysample.sampling.single import Single
 from raysample.store.checks import checked_ids
-from raysample.store.schema import Schema
+from raysample.store.schema import Schema, Table
+
+_Parts: TypeAlias = tuple[Any, ...]  # one type's fields of an output, in PyG's order
 
 _NODE_FIELDS = {"node": "n_id", "batch": "batch", "num_sampled_nodes": "num_sampled_nodes"}
 _EDGE_FIELDS = {"edge": "e_id", "num_sampled_edges": "num_sampled_edges"}
@@ -69,37 +72,56 @@ def metadata_of(block: Block, layouts: dict[str, SeedLayout]) -> Any:
     return {layout.home: of_type(id_) for id_, layout in layouts.items()}
 
 
-def _node_parts(block: Block, id_: str) -> tuple[Any, ...]:
-    batch, counts = block.get((id_, "batch")), block.get((id_, "num_sampled_nodes"))
-    node = torch.from_numpy(block[id_, "n_id"].values)
-    return node, batch and torch.from_numpy(batch.values), counts and counts.values.tolist()
-
-
-def _edge_parts(block: Block, id_: str) -> tuple[Any, ...]:
-    ids, counts = block.get((id_, "e_id")), block.get((id_, "num_sampled_edges"))
-    half = len(ends := block[id_, "edge_index"].values) // 2
-    row, col = torch.from_numpy(ends[:half]), torch.from_numpy(ends[half:])
-    return row, col, ids and torch.from_numpy(ids.values), counts and counts.values.tolist()
-
-
 def as_output(block: Block, schema: Schema, metadata: Any) -> Any:
     """Its tensors share the block's memory."""
+
+    def row(table: Table, name: str) -> Any:
+        rows = block.get((table.id, name))
+        return None if rows is None else rows.values.tolist() if name in COUNTS else rows.values
+
+    nodes = [
+        _node_parts(row(t, "n_id"), row(t, "num_sampled_nodes"), row(t, "batch"))
+        for t in schema.node_types
+    ]
+    edges = [
+        _edge_parts(row(t, "edge_index"), row(t, "e_id"), row(t, "num_sampled_edges"))
+        for t in schema.edge_types
+    ]
+    return _output(schema, nodes, edges, metadata)
+
+
+def single_output(single: Single, schema: Schema, metadata: Any) -> Any:
+    nodes = [_node_parts(*arrays) for arrays in single.nodes]
+    return _output(schema, nodes, [_edge_parts(*arrays) for arrays in single.edges], metadata)
+
+
+def _node_parts(n_id: Array, counts: list[int] | None, batch: Array | None = None) -> _Parts:
+    return torch.from_numpy(n_id), None if batch is None else torch.from_numpy(batch), counts
+
+
+def _edge_parts(ends: Array, e_id: Array | None, counts: list[int] | None) -> _Parts:
+    half = len(ends) // 2
+    row, col = torch.from_numpy(ends[:half]), torch.from_numpy(ends[half:])
+    return row, col, None if e_id is None else torch.from_numpy(e_id), counts
+
+
+def _output(schema: Schema, nodes: list[_Parts], edges: list[_Parts], metadata: Any) -> Any:
     if not schema.heterogeneous:
-        node, batch, node_counts = _node_parts(block, schema.node_types[0].id)
-        *edges, edge_counts = _edge_parts(block, schema.edge_types[0].id)
-        return SamplerOutput(node, *edges, batch, node_counts, edge_counts, metadata=metadata)
-    node, batch, node_counts = _by_type(_node_parts, 3, block, schema.node_types)
-    *edges, edge_counts = _by_type(_edge_parts, 4, block, schema.edge_types)
+        (node, batch, node_counts), (row, col, edge, edge_counts) = nodes[0], edges[0]
+        return SamplerOutput(
+            node, row, col, edge, batch, node_counts, edge_counts, metadata=metadata
+        )
+    node, batch, node_counts = _by_type(schema.node_types, nodes, 3)
+    row, col, edge, edge_counts = _by_type(schema.edge_types, edges, 4)
     optional = (
-        own if any(part is not None for part in own.values()) else None
-        for own in (batch, node_counts, edge_counts)
+        by_key if any(part is not None for part in by_key.values()) else None
+        for by_key in (batch, node_counts, edge_counts)
     )
-    return HeteroSamplerOutput(node, *edges, *optional, metadata=metadata)
+    return HeteroSamplerOutput(node, row, col, edge, *optional, metadata=metadata)
 
 
-def _by_type(parts: Any, count: int, block: Block, tables: Any) -> list[dict[Any, Any]]:
-    found = {table.key: parts(block, table.id) for table in tables}
-    return [{key: own[i] for key, own in found.items()} for i in range(count)]
+def _by_type(tables: Any, parts: list[_Parts], count: int) -> list[dict[Any, Any]]:
+    return [{table.key: some[i] for table, some in zip(tables, parts)} for i in range(count)]
 
 
 def as_block(output: Any, schema: Schema, sample: Block, layouts: dict[str, SeedLayout]) -> Block:

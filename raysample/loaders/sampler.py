@@ -1,6 +1,5 @@
 """`NeighborSampler`: the sampling options, and single mini-batches in PyG's form."""
 
-from dataclasses import replace as changed
 from typing import Any, cast
 
 import numpy as np
@@ -26,7 +25,7 @@ from raysample.kernels.jit import Array
 from raysample.kernels.ragged import Ragged
 from raysample.loaders import arguments, inputs, link_rules, negative_rules
 from raysample.loaders.labels import Labels, link_inputs, require_times
-from raysample.loaders.outputs import as_output, metadata_of
+from raysample.loaders.outputs import as_output, metadata_of, single_output
 from raysample.loaders.rankings import Rankings
 from raysample.loaders.types import Fanouts, GraphLike, Ids, TimeAttr, Times, Window
 from raysample.sampling import hops
@@ -35,6 +34,7 @@ from raysample.sampling.around_nodes import as_seeds
 from raysample.sampling.block import SEEDS, Group
 from raysample.sampling.negatives import Negatives
 from raysample.sampling.options import Options
+from raysample.sampling.single import SingleWalk
 from raysample.store.checks import checked_count, one_of
 from raysample.store.schema import EdgeTypeKey
 from raysample.store.times import checked_window
@@ -122,6 +122,7 @@ class NeighborSampler(BaseSampler):
         self.seed, self._calls = arguments.checked_seed(seed), 0
         self._rankings = Rankings()
         self._last: tuple[Any, Options] | None = None
+        self._walk: SingleWalk | None = None
         self._checked(self.is_temporal and not self.graph.augmentation.has("add_edge"))
         self.graph.partitions_for(self.sample_direction)  # so that a store without them fails now
 
@@ -130,6 +131,9 @@ class NeighborSampler(BaseSampler):
         if is_fixed and "seed" in vars(self):
             raise AttributeError(f"A sampler's '{name}' cannot be changed: make a new sampler")
         super().__setattr__(name, value)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_walk": None}  # which holds addresses
 
     @property
     def num_neighbors(self) -> Any:
@@ -156,16 +160,16 @@ class NeighborSampler(BaseSampler):
     def disjoint(self, disjoint: bool) -> None:
         self._disjoint = disjoint
 
-    def options(self, temporal: bool, alone: bool = False) -> Options:
+    def options(self, temporal: bool) -> Options:
         """The options as they stand, checked, for seeds with or without times."""
         fanouts = self._num_neighbors
         state = (
-            temporal, alone, repr(fanouts.values), fanouts.default, self.replace, self._disjoint,
+            temporal, repr(fanouts.values), fanouts.default, self.replace, self._disjoint,
             self.subgraph_type, self.temporal_strategy, self.time_window, self.time_strict,
             self.reverse_edge_type is None,
         )  # fmt: skip
         if self._last is None or self._last[0] != state:
-            options = changed(self._checked(temporal), alone=alone)
+            options = self._checked(temporal)
             if temporal:
                 arguments.check_all_reverses_have_times(self.graph, options)
             self._last = state, options
@@ -277,14 +281,20 @@ class NeighborSampler(BaseSampler):
         graph, schema = self.graph, self.graph.schema
         node_type = schema.node_type(index.input_type)
         given = inputs.seed_inputs(graph, node_type, index.node, index.time, None, self.time_attr)
-        options, nodes = self.options(given.times is not None, True), cast("Array", given.nodes)
-        stamps = cast("Array | None", given.times)
-        seeds = as_seeds(
-            self._next_key(), node_type.id, Ragged.of_row(nodes), stamps, options.disjoint
-        )
-        input_id = torch.arange(len(given)) if index.input_id is None else index.input_id
-        block = hops.sample(graph.partitions_for(options.direction), options, seeds)
-        return as_output(block, schema, (input_id, index.time))
+        options, key = self.options(given.times is not None), self._next_key()
+        nodes, stamps = cast("Array", given.nodes), cast("Array | None", given.times)
+        input_id = torch.arange(len(nodes)) if index.input_id is None else index.input_id
+        metadata, partitions = (input_id, index.time), graph.partitions_for(options.direction)
+
+        if self._walk is None or not self._walk.is_for(partitions, options):
+            self._walk = SingleWalk.of(partitions, options)
+        single = self._walk and self._walk.sample(key, node_type, nodes)
+        if not single:
+            seeds = as_seeds(key, node_type.id, Ragged.of_row(nodes), stamps, options.disjoint)
+            return as_output(hops.sample(partitions, options, seeds), schema, metadata)
+        if options.direction == "forward" and options.subgraph == "directional":
+            return single_output(single, schema, metadata)
+        return as_output(hops.completed(single.block(), schema, options), schema, metadata)
 
     def sample_from_edges(
         self, index: EdgeSamplerInput, neg_sampling: NegativeSampling | None = None

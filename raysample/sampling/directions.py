@@ -4,7 +4,7 @@ The loop is shown a graph whose edge types are turned round, or stand both ways 
 the sampled edges are turned back.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import cast
 
@@ -14,31 +14,21 @@ from raysample.kernels import buffers, turning
 from raysample.kernels.jit import Array
 from raysample.kernels.ragged import Ragged, num_rows
 from raysample.sampling.block import Block
-from raysample.sampling.draws import Drawn, Query, draw_by_owner
+from raysample.sampling.draws import Drawn, Query
 from raysample.sampling.options import Options
-from raysample.sampling.partitions import LocalPartitions, Partitions, with_places
+from raysample.sampling.partitions import LocalPartitions, Partitions
 from raysample.store.schema import Direction, EdgeType, Schema
 
 _EDGE_FIELDS = ("edge_index", "e_id", "num_sampled_edges")
 
 
-def facing(partitions: Partitions, direction: Direction) -> Partitions:
-    """What the hop loop is shown, of partitions that have out-edges."""
+def facing(partitions: Partitions, options: Options) -> tuple[Partitions, Options]:
+    """What the hop loop is shown. To follow out-edges, the partitions must have them."""
+    if options.direction == "forward":
+        return partitions, options
     if isinstance(partitions, LocalPartitions):
-        return _local(partitions, direction)
-    return cast("Partitions", _Served(partitions, direction))
-
-
-def _local(local: LocalPartitions, direction: Direction) -> LocalPartitions:
-    if direction not in local.computed:
-        held = [replace(one, schema=local.schema.facing(direction)) for one in local.held]
-        local.computed[direction] = LocalPartitions(held, local.kernel)
-    found: LocalPartitions = local.computed[direction]
-    return found
-
-
-def _draw(local: LocalPartitions, direction: Direction, query: Query) -> Drawn:
-    return _local(local, direction).draw(query)
+        return partitions.facing(options.direction), options.facing
+    return cast("Partitions", _Served(partitions, options.direction)), options.facing
 
 
 @dataclass(frozen=True)
@@ -53,12 +43,7 @@ class _Served:
         return self.partitions.schema.facing(self.direction)
 
     def draw(self, query: Query) -> Drawn:
-        def ask(queries: dict[int, Query]) -> dict[int, Drawn]:
-            questions = {part: (self.direction, one) for part, one in queries.items()}
-            return self.partitions.ask(_draw, questions)
-
-        query = with_places(self.partitions, self.schema, query)
-        return draw_by_owner(query, self.partitions.parts, ask)
+        return self.partitions.draw(query._replace(direction=self.direction))
 
 
 def turn_back(block: Block, schema: Schema, options: Options) -> None:

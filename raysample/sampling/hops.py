@@ -1,10 +1,8 @@
 """From the seeds of a group of mini-batches to their subgraphs."""
 
-from typing import Any
-
 import numpy as np
 
-from raysample.kernels import frontier, ragged, sieve, walk
+from raysample.kernels import buffers, frontier, ragged, sieve, walk
 from raysample.kernels.jit import Array
 from raysample.kernels.ragged import Ragged, offsets
 from raysample.kernels.walk import Drawn, Step
@@ -13,37 +11,47 @@ from raysample.sampling.bidirectional import add_reverse_edges
 from raysample.sampling.block import Block
 from raysample.sampling.draws import EDGE_BYTES, NO_TIMES, Query, too_many_edges
 from raysample.sampling.options import Options, Seeds
-from raysample.sampling.partitions import LocalPartitions, Partitions
+from raysample.sampling.partitions import Partitions
 from raysample.sampling.trees import Trees
-
-_SMALL = 1 << 18  # nodes that a batch may reach, for which fresh memory is as good as the pool's
+from raysample.store.schema import Schema
 
 
 def sample(partitions: Partitions, options: Options, seeds: Seeds, narrow: bool = False) -> Block:
     """Sample around checked seeds. Ids are int64 or, if `narrow`, as small as the graph's own."""
-    if options.direction == "forward":
-        block = _along_in_edges(partitions, options, seeds, narrow)
-    else:
-        facing = directions.facing(partitions, options.direction)
-        block = _along_in_edges(facing, options.facing, seeds, narrow)
-        directions.turn_back(block, partitions.schema, options)
+    block = _along_in_edges(*directions.facing(partitions, options), seeds, narrow)
+    return completed(block, partitions.schema, options)
+
+
+def completed(block: Block, schema: Schema, options: Options) -> Block:
+    """What the hop loop drew, with its edges in the directions that the options ask for."""
+    if options.direction != "forward":
+        directions.turn_back(block, schema, options)
     if options.subgraph == "bidirectional":
-        add_reverse_edges(block, partitions.schema, options.partners)
+        add_reverse_edges(block, schema, options.partners)
         return {key: rows for key, rows in block.items() if not key[1].startswith("num_sampled")}
     return block
 
 
 def _along_in_edges(partitions: Partitions, options: Options, seeds: Seeds, narrow: bool) -> Block:
     schema, batches = partitions.schema, len(seeds.keys)
-    dtype = schema.index_dtype if narrow else np.int64
+    dtype, ends = schema.index_dtype if narrow else np.dtype(np.int64), schema.end_numbers
+    source = _Source(partitions, options, seeds)
     found = ragged.stack_named(seeds.nodes, [t.id for t in schema.node_types])
-    walked = _compiled(partitions, options, seeds, found)
-    walked = walked or _interpreted(partitions, options, seeds, found, dtype)
-    ptr, node_counts, (n_id, edge_index, e_id, index_ptr, ids_ptr, edge_counts), owners = walked
-    node_fields = {"n_id": Ragged(n_id, ptr)}
-    edge_fields = {"edge_index": Ragged(edge_index, index_ptr), "e_id": Ragged(e_id, ids_ptr)}
-    if owners is not None:
-        node_fields["batch"] = Ragged(owners, ptr)
+    fanouts = options.fanout_table.copy()  # Ray's is read-only, which Numba would compile anew for
+    found, node_counts, steps = walk.hops(source, ends, seeds.keys, fanouts, found, options.revisit)
+    if options.subgraph == "induced":
+        steps = [source.induced(found)]
+
+    edge_counts = walk.edge_counts(len(ends) * batches, steps)
+    ptr, n_id = ragged.offsets_of_sums(edge_counts), buffers.empty(len(found.values), dtype)
+    ragged.copy_values(found.values, n_id)
+    edge_index, e_id = buffers.empty(2 * ptr[-1], dtype), buffers.empty(ptr[-1], dtype)
+    walk.write_steps(ends, steps, ptr, edge_index, e_id)
+
+    node_fields = {"n_id": Ragged(n_id, found.ptr)}
+    edge_fields = {"edge_index": Ragged(edge_index, 2 * ptr), "e_id": Ragged(e_id, ptr)}
+    if source.trees:
+        node_fields["batch"] = Ragged(source.trees.owners(dtype), found.ptr)
     if options.subgraph != "induced":
         node_fields["num_sampled_nodes"] = Ragged.of_matrix(node_counts)
         edge_fields["num_sampled_edges"] = Ragged.of_matrix(edge_counts)
@@ -53,45 +61,6 @@ def _along_in_edges(partitions: Partitions, options: Options, seeds: Seeds, narr
         for number, table in enumerate(tables)
         for name, rows in fields.items()
     }
-
-
-def _interpreted(
-    partitions: Partitions, options: Options, seeds: Seeds, found: Ragged, dtype: Any
-) -> tuple[Any, ...]:
-    """What `walk.walk_plain` returns, and then PyG's `batch` or None."""
-    source, ends = _Source(partitions, options, seeds), partitions.schema.end_numbers
-    fanouts = options.fanout_table.copy()  # Ray's is read-only, which Numba would compile anew for
-    found, counts, steps = walk.hops(source, ends, seeds.keys, fanouts, found, options.revisit)
-    if options.subgraph == "induced":
-        steps = [source.induced(found)]
-    arrays = walk.subgraphs(ends, len(seeds.keys), found, steps, dtype)
-    return found.ptr, counts, arrays, source.trees.owners(dtype) if source.trees else None
-
-
-def _compiled(
-    partitions: Partitions, options: Options, seeds: Seeds, found: Ragged
-) -> tuple[Any, ...] | None:
-    """The same in one call, for a small batch that comes alone and needs no option of `_Source`."""
-    if not (options.alone and options.fanouts and isinstance(partitions, LocalPartitions)):
-        return None
-    if options.disjoint or options.weighted or options.last or seeds.bans:
-        return None
-    if options.subgraph == "induced":
-        return None
-    most = len(found.values) * options.growth
-    if not most < _SMALL or partitions.kernel != "numba" or partitions.columns.is_view:
-        return None
-    if partitions.columns.unsettled or not partitions.directories.is_settled:
-        return None
-    schema, counts = partitions.schema, partitions.schema.node_counts
-    with numbering.Table(counts, found.values.dtype, int(most) + 1, options.hops) as table:
-        directories = partitions.directories.of_destinations
-        source = *partitions.columns.arrays, directories, options.replace, table, counts
-        arguments = schema.end_numbers, seeds.keys, options.fanout_table, found[:]
-        try:
-            return *walk.walk_plain(source, *arguments, options.revisit), None
-        except IndexError:  # the other way names the damage
-            return None
 
 
 class _Source:

@@ -31,7 +31,6 @@ class Options:
     strict: frozenset[str] = frozenset()  # where edges at the seed's own time are hidden
     window: float | None = None
     revisit: bool = False  # the frontier is all nodes so far (DGL), not the new ones (PyG)
-    alone: bool = False  # each call samples one batch, with int64 ids
     direction: Direction = "forward"
 
     def identity(self) -> dict[str, str]:

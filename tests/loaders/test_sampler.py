@@ -11,10 +11,10 @@ from torch_geometric.data.lightning import LightningLinkData, LightningNodeData
 from torch_geometric.loader import LinkLoader, NodeLoader
 from torch_geometric.sampler import BaseSampler, NodeSamplerInput
 
-from raysample import NeighborLoader, NeighborSampler
-from raysample.sampling import hops
+from raysample import NeighborLoader, NeighborSampler, open_graph
+from raysample.sampling import hops, single
 from tests import oracle
-from tests.graphs import RATES, pairs_of, plain_graph, same, typed_graph
+from tests.graphs import RATES, pairs_of, plain_graph, same, stored, typed_graph
 
 
 @pytest.mark.parametrize("workers", [0, 2])
@@ -65,15 +65,26 @@ def test_the_compiled_hop_loop_gives_what_the_interpreted_one_does(
     data = typed_graph() if typed else plain_graph()
     index = NodeSamplerInput(None, torch.tensor(seeds).long(), None, "user" if typed else None)
     outputs = []
-    for small, is_compiled in (hops._SMALL, True), (0, False):
+    for small, is_compiled in (single._SMALL, True), (0, False):
         sampler = NeighborSampler(data, fanouts, subgraph, replace, seed=0)
         with (
-            mock.patch.object(hops, "_SMALL", small),
-            mock.patch.object(hops, "_interpreted", wraps=hops._interpreted) as interpreted,
+            mock.patch.object(single, "_SMALL", small),
+            mock.patch.object(hops, "sample", wraps=hops.sample) as interpreted,
         ):
             outputs.append([vars(sampler.sample_from_nodes(index)) for _ in range(2)])
         assert interpreted.called != is_compiled
     assert same(*outputs)
+
+
+def test_a_sampler_that_has_run_can_be_sent_and_notices_a_closed_graph(tmp_path):
+    graph = open_graph(stored(plain_graph(), tmp_path, 2))
+    sampler, index = NeighborSampler(graph, [3, 2], seed=0), NodeSamplerInput(None, torch.arange(9))
+    sampler.sample_from_nodes(index)
+    sent = pickle.loads(pickle.dumps(sampler))
+    assert same(*([vars(one.sample_from_nodes(index))] for one in (sampler, sent)))
+    graph.close()
+    with pytest.raises(ValueError, match="closed"):
+        sampler.sample_from_nodes(index)
 
 
 def test_a_graph_without_edge_types_gives_its_seeds():

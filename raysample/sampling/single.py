@@ -1,0 +1,95 @@
+"""One small batch in one call of the compiled hop loop, where Python would outlast the sampling."""
+
+from typing import NamedTuple, Self, cast
+
+import numpy as np
+
+from raysample.kernels import walk
+from raysample.kernels.jit import Array
+from raysample.kernels.ragged import Ragged
+from raysample.sampling import directions, numbering
+from raysample.sampling.block import Block, Field
+from raysample.sampling.options import Options
+from raysample.sampling.partitions import LocalPartitions, Partitions
+from raysample.store.schema import NodeType, Schema
+
+_SMALL = 1 << 18  # nodes that a batch may reach, for which fresh memory is as good as the pool's
+
+
+class Single(NamedTuple):
+    """A sample, in int64. Each list follows the schema's types, and counts are for each hop."""
+
+    schema: Schema  # with the edge types that were followed
+    nodes: list[tuple[Array, list[int]]]  # `n_id` and its counts
+    edges: list[tuple[Array, Array, list[int]]]  # the flattened `edge_index`, `e_id`, the counts
+
+    def block(self) -> Block:
+        schema, found = self.schema, dict[Field, Array | list[int]]()
+        for node_type, (n_id, counts) in zip(schema.node_types, self.nodes):
+            found[node_type.id, "n_id"], found[node_type.id, "num_sampled_nodes"] = n_id, counts
+        for edge_type, (edge_index, e_id, counts) in zip(schema.edge_types, self.edges):
+            found[edge_type.id, "edge_index"], found[edge_type.id, "e_id"] = edge_index, e_id
+            found[edge_type.id, "num_sampled_edges"] = counts
+        return {field: Ragged.of_row(np.asarray(row, np.int64)) for field, row in found.items()}
+
+
+def _facing(partitions: LocalPartitions, options: Options) -> tuple[LocalPartitions, Options]:
+    return cast("tuple[LocalPartitions, Options]", directions.facing(partitions, options))
+
+
+class SingleWalk:
+    """For local partitions, and options without times, filters or trees."""
+
+    def __init__(self, given: LocalPartitions, given_options: Options) -> None:
+        self._made_for = given, given.columns, given_options
+        partitions, options = _facing(given, given_options)
+        self._schema, self._growth, self._hops = partitions.schema, options.growth, options.hops
+        self._type_numbers = {t.id: number for number, t in enumerate(self._schema.node_types)}
+        self._borrowed = partitions.columns, partitions.directories  # they keep the files mapped
+        self._graph = (
+            *partitions.columns.arrays, partitions.directories.of_destinations,
+            self._schema.node_counts, self._schema.end_numbers, options.fanout_table,
+            options.replace,
+        )  # fmt: skip
+
+    @classmethod
+    def of(cls, partitions: Partitions, options: Options) -> Self | None:
+        """None if the options need more, or while the store's guards must be told of reads."""
+        if not isinstance(partitions, LocalPartitions) or partitions.kernel != "numba":
+            return None
+        if options.disjoint or options.weighted or options.last or options.subgraph == "induced":
+            return None
+        shown, _ = _facing(partitions, options)
+        if not options.fanouts or shown.columns.is_view or shown.columns.unsettled:
+            return None
+        return cls(partitions, options) if shown.directories.is_settled else None
+
+    def is_for(self, partitions: Partitions, options: Options) -> bool:
+        """Partitions that were closed meanwhile raise their error."""
+        given, columns, given_options = self._made_for
+        return partitions is given and options is given_options and given.columns is columns
+
+    def sample(self, key: Array, node_type: NodeType, seeds: Array) -> Single | None:
+        """None if the batch may be large, or if the store is damaged, which the other way names."""
+        if not (most := len(seeds) * self._growth) < _SMALL:
+            return None
+        schema, hops, seed_type = self._schema, self._hops, self._type_numbers[node_type.id]
+        with numbering.Table(schema.node_counts, seeds.dtype, int(most) + 1, hops) as table:
+            try:
+                flat = walk.walk_plain(*self._graph, table, key, seed_type, seeds)
+            except IndexError:
+                return None
+        node_types, edge_types = len(schema.node_types), len(schema.edge_types)
+        start = node_types * (hops + 1) + edge_types * hops
+        all_counts, sample = flat[:start].tolist(), Single(schema, [], [])
+        for number in range(node_types):
+            counts = all_counts[number * (hops + 1) : (number + 1) * (hops + 1)]
+            sample.nodes.append((flat[start : (start := start + sum(counts))], counts))
+        del all_counts[: node_types * (hops + 1)]
+        ids_start = start + 2 * sum(all_counts)
+        for number in range(edge_types):
+            size = sum(counts := all_counts[number * hops : (number + 1) * hops])
+            edge_index, e_id = flat[start : start + 2 * size], flat[ids_start : ids_start + size]
+            sample.edges.append((edge_index, e_id, counts))
+            start, ids_start = start + 2 * size, ids_start + size
+        return sample
