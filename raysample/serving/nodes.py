@@ -16,6 +16,8 @@ type Bundle = dict[str, float]  # resources that one node must have free
 
 _NOTICE_SECONDS = 15  # an autoscaler looks at the demand every five
 _GROWTH_SECONDS = 900  # for a cloud to start a machine, and for that to fetch its image
+# A cluster may be set to hide its GPUs from the tasks that reserve none.
+_SEES_GPUS = {"env_vars": {"RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0"}}
 
 
 def alive() -> dict[str, dict[str, Any]]:
@@ -30,8 +32,10 @@ def on(node: str) -> NodeAffinitySchedulingStrategy:
 def ask_each[Answer](
     nodes: Iterable[str], question: Callable[[], Answer], seconds: float, *, apart: bool = False
 ) -> dict[str, Answer | Exception]:
-    """Each node's answer, or what went wrong. `apart` ends each process once it has answered."""
-    task = ray.remote(num_cpus=0, max_calls=1 if apart else 0)(_call)
+    """Each node's answer, or what went wrong. With `apart` it comes from a process that sees all of
+    the node's GPUs, and ends once it has answered."""
+    options: dict[str, Any] = {"max_calls": 1, "runtime_env": _SEES_GPUS} if apart else {}
+    task = ray.remote(num_cpus=0, **options)(_call)
     asked = {node: task.options(scheduling_strategy=on(node)).remote(question) for node in nodes}
     if asked:
         ray.wait(list(asked.values()), num_returns=len(asked), timeout=seconds)
