@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import logging
 import os
 import pickle
 import tempfile
@@ -78,6 +79,18 @@ def _meet(file: Path, config: TorchConfig) -> None:
     dist.init_process_group(backend, file.as_uri(), timedelta(seconds=config.timeout_s), size, rank)
 
 
+def _hide_routine_reports() -> None:
+    """On a worker. The logger that announces each checkpoint is named after its file, so Ray
+    Train's own `log_level` misses it."""
+    folder = os.fspath(Path(ray.train.__file__).parent)
+
+    def is_shown(record: logging.LogRecord) -> bool:
+        return record.levelno >= logging.WARNING or not record.name.startswith(folder)
+
+    for handler in logging.getLogger().handlers:
+        handler.addFilter(is_shown)
+
+
 def fit[Config](
     train_fn: Callable[[Config], Any],
     config: Config,
@@ -119,6 +132,7 @@ def fit[Config](
 
     def pickled(rank_config: Config) -> bytes:
         """Ray Train refuses to return tensors, and this process may have no GPU for them."""
+        _hide_routine_reports()
         torch.save(
             train_fn(rank_config), file := io.BytesIO(), cloudpickle, pickle.HIGHEST_PROTOCOL
         )

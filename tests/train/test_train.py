@@ -114,6 +114,7 @@ def test_more_workers_than_the_cluster_can_hold_is_an_error(local_ray):
 
 def test_fit_is_quiet_sets_up_the_ranks_and_returns_to_the_cpu(local_ray, capfd):
     def work(names):
+        train.save_checkpoint({})
         time.sleep(3)
         # From here on, this worker's tensors say that they are on a GPU which the driver lacks.
         torch.serialization.register_package(0, lambda _: "cuda:77", lambda *_: None)
@@ -125,7 +126,7 @@ def test_fit_is_quiet_sets_up_the_ranks_and_returns_to_the_cpu(local_ray, capfd)
     assert model(torch.ones(2)).shape == (3,) and function() == 5
     shown = capfd.readouterr().err
     routine = "Failed to query", "Requesting resources", "training worker group", "torch.jit.script"
-    assert not [message for message in routine if message in shown]
+    assert not [message for message in (*routine, "Reporting training") if message in shown]
 
 
 def test_state_is_saved_without_pickle(tmp_path):
