@@ -30,9 +30,11 @@ from raysample.store.capacity import TooLargeError
 from raysample.store.manifest import StoreError
 
 _NAME = "raysample_stream"  # of its threads and its datasets
-# An execution costs some 40 ms of CPU, so it makes at least this many blocks. The next one starts
-# when fewer than this are waiting.
+# An execution costs a tenth of a second, so it makes at least this many blocks. The next one starts
+# when fewer are waiting. While the reader has to wait, their number doubles, up to so many bytes
+# and such a share of the node's object store.
 _BLOCKS = 6
+_MOST_BYTES, _MOST_OF_STORE = 512 << 20, 1 / 8
 _PIECES = 16  # into which a ticket is cut when this process samples it
 # An execution that yields nothing for so many seconds, and for so many times what this process
 # would need for a task's steps, is given up.
@@ -83,6 +85,7 @@ class Stream:
         self._thread.join(_STOP_SECONDS if threading.main_thread().is_alive() else 0)
 
     def _next_block(self) -> pa.Table:
+        self._maker.is_waited_for |= self._ready.empty()
         block = _next_of(self._ready, math.inf)
         self._wake.put(None)
         if isinstance(block, Exception):
@@ -95,7 +98,7 @@ class Stream:
         try:
             for table in self._maker.tables():
                 self._ready.put(table)
-                while not self._closed.is_set() and self._ready.qsize() >= _BLOCKS:
+                while not self._closed.is_set() and self._ready.qsize() >= self._maker.blocks:
                     self._wake.get()
                 waiting.stop_if_called_off()
             raise RuntimeError("The pipeline ran out of tickets in mid-epoch")
@@ -129,6 +132,8 @@ class _Maker:
 
     def __init__(self, stage: execution.Stage, tickets: Iterator[Array]) -> None:
         self._stage, self._tickets = stage, self._cut_to_fit(tickets)
+        self.blocks, self.is_waited_for = _BLOCKS, False
+        self._executions = 0
         self._fitting_steps = math.inf  # in a ticket
         self._seconds_a_step: float | None = None  # in this process
         self._shared: execution.SharedStage | None = None
@@ -142,9 +147,20 @@ class _Maker:
                 yield from self._made_here(steps[:piece])
                 steps = steps[piece:]
             if len(steps):
-                # The first execution is the likeliest to be left, so it has one block a task.
-                count = max(2 * tasks, _BLOCKS) if self._shared else tasks
+                count = self._next_count(tasks, len(steps) * self._stage.row_bytes)
                 yield from self._executed([steps, *islice(self._tickets, count - 1)], tasks)
+
+    def _next_count(self, tasks: int, block_bytes: int) -> int:
+        """How many blocks the next execution makes."""
+        self._executions += 1
+        if self._executions == 1:  # the likeliest to be left
+            return tasks
+        if self.is_waited_for and self._executions > 2:  # any reader waits for the first
+            store = cluster.node_resources().get("object_store_memory", 0)
+            fitting = int(min(_MOST_BYTES, _MOST_OF_STORE * store) // block_bytes)
+            self.blocks = max(min(2 * self.blocks, fitting, 4 * _BLOCKS), _BLOCKS)
+        self.is_waited_for = False
+        return max(2 * tasks, self.blocks)
 
     def wait(self, seconds: float) -> None:
         """For the last execution to end."""

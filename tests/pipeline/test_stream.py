@@ -138,3 +138,14 @@ def test_a_dataset_that_is_left_early_spares_the_users_workers():
     assert not ours & set(pids)
     assert not soon(lambda: not all(map(psutil.pid_exists, pids)), seconds=2)
     assert ray.get(list(objects), timeout=20) == [bytes(200_000)] * 3
+
+
+@pytest.mark.parametrize(("reader_seconds", "grows"), [(0, True), (0.15, False)])
+def test_executions_grow_only_while_the_reader_has_to_wait(start, reader_seconds, grows):
+    warm_workers(start(stage(), tickets(count())))
+    rows, steps = start(stage(), tickets(count())), []
+    while len(steps) < 24 * STEPS:
+        steps += column(rows.take(STEPS), "step")
+        time.sleep(reader_seconds)
+    assert steps == list(range(24 * STEPS))
+    assert (rows._maker.blocks > stream._BLOCKS) == grows
