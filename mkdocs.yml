@@ -30,36 +30,51 @@ plugins:
             show_source: false
 
 nav:
-  - index.md
+  - Start here: index.md
   - Learn:
-      - first-batch.md
-      - building.md
+      - A first batch: first-batch.md
+      - own-files.md
       - links.md
       - several-machines.md
-      - versions.md
+      - Every day: versions.md
       - errors.md
   - Tutorials:
-      - tutorial-movielens.md
-      - tutorial-formula-1.md
+      - A recommender: tutorial-movielens.md
+      - A prediction on a database: tutorial-formula-1.md
   - Coming from:
       - PyG: coming-from-pyg.md
       - DGL: coming-from-dgl.md
       - bess-kge: coming-from-bess-kge.md
-  - Tasks:
-      - training.md
-      - evaluating.md
-      - labor.md
-      - trimming.md
+  - Sample:
+      - sampling.md
       - views.md
+      - labor.md
       - recipes.md
+  - Train:
+      - training.md
+      - trimming.md
+      - evaluating.md
+      - jobs.md
+      - ray-data.md
+  - Scale up:
       - large-graphs.md
+      - cluster.md
       - locality.md
       - sizing.md
-      - bess.md
+  - Knowledge graphs and IPUs:
+      - BESS sampling: bess.md
       - ipu.md
+  - Exact rules:
+      - Building: building.md
+      - Sampling: rules/sampling.md
+      - Links: rules/links.md
+      - Layers, LABOR, views and recipes: rules/methods.md
+      - Training: rules/training.md
+      - Jobs: rules/jobs.md
+      - Stores: rules/stores.md
+      - Clusters: rules/cluster.md
+      - BESS and IPU feeds: rules/bess.md
   - Look up:
-      - sampling.md
-      - cluster.md
       - api.md
       - reference.md
       - benchmarks.md

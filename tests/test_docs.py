@@ -1,10 +1,12 @@
-"""The manual's code runs: each page's Python, and the tutorials' commands."""
+"""The manual's examples run, and print what their pages show."""
 
 import ast
+import doctest
 import io
 import json
 import os
 import re
+import shlex
 import subprocess
 import sys
 from functools import partial
@@ -14,56 +16,83 @@ import pandas as pd
 import pyarrow.parquet as pq
 import pytest
 import ray
+from typer.testing import CliRunner
 
 import raysample
+from raysample.cli import app
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-EXAMPLE = re.compile(r"^```python\n(.*?)^```\n(?:\n```output\n(.*?)^```)?", re.M | re.S)
+README = ROOT / "README.md"
+PAGES = sorted((ROOT / "docs").rglob("*.md"))
+BLOCK = re.compile(
+    r'^```(?P<language>\w+)(?: title="(?P<file>[^"]+)")?\n(?P<body>.*?)^```\n'
+    r"(?:\n```output\n(?P<shown>.*?)^```)?",
+    re.M | re.S,
+)
 
 
 def blocks(page, language):
-    return "\n".join(re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.M | re.S))
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.M | re.S)
 
 
-def run_python(page):
-    """A block that is followed by an `output` block must print just that."""
+def assert_shows(shown, printed):
+    """As in a doctest, `...` stands for any text, such as a path or a date."""
+    is_same = doctest.OutputChecker().check_output(shown, printed, doctest.ELLIPSIS)
+    assert is_same, f"The page shows:\n{shown}\nThe example printed:\n{printed}"
+
+
+def run_command(line):
+    """In this process, which spares each command the imports."""
+    program, *arguments = shlex.split(line.replace("\\\n", ""))
+    assert program == "raysample"
+    try:
+        return CliRunner().invoke(app, arguments, catch_exceptions=False).stdout
+    except raysample.InputError as error:
+        return f"Error: {error}\n"
+
+
+def run_examples(page):
+    """Write each block that has a title to that file, run the Python, and run each command that is
+    followed by an `output` block. They must print what that block shows, or else nothing."""
     names = {"__name__": "__main__"}
-    for code, shown in EXAMPLE.findall(page.read_text()):
-        printed = io.StringIO()
-        names["print"] = partial(print, file=printed)  # and not what Ray's threads print
-        exec(compile(code, page, "exec"), names)
-        assert not shown or printed.getvalue() == shown
+    for block in BLOCK.finditer(page.read_text()):
+        if block["file"]:
+            Path(block["file"]).write_text(block["body"])
+        elif block["language"] == "python":
+            printed = io.StringIO()
+            names["print"] = partial(print, file=printed)  # and not what Ray's threads print
+            exec(compile(block["body"], page, "exec"), names)
+            assert_shows(block["shown"] or "", printed.getvalue())
+        elif block["shown"]:
+            assert_shows(block["shown"], run_command(block["body"]))
     for value in names.values():
         if isinstance(value, raysample.Graph):
             value.close()  # Ray keeps a function that `map_batches` ran, and with it the actors
 
 
 @pytest.mark.parametrize(
-    "page",
-    [p for p in PAGES if blocks(p, "python") and "tutorial" not in p.name],
-    ids=lambda p: p.name,
+    "page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name
 )
-def test_a_pages_python_runs(page, local_ray, tmp_path, monkeypatch):
+def test_a_pages_examples_run(page, local_ray, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    run_python(page)
+    run_examples(page)
 
 
 def test_the_readmes_example_runs_twice(local_ray, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    run_python(ROOT / "README.md")
-    run_python(ROOT / "README.md")
+    run_examples(README)
+    run_examples(README)
 
 
 def test_links_lead_somewhere_and_the_reference_is_whole():
-    for page in PAGES:
+    for page in [README, ROOT / "CHANGELOG.md", *PAGES]:
         for target in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text()):
             assert (page.parent / target).exists(), (page.name, target)
-    reference, contents = (ROOT / "docs/api.md").read_text(), PAGES[0].read_text()
+    reference, contents = (ROOT / "docs/api.md").read_text(), README.read_text()
     assert not [
         name for name in raysample.__all__ + raysample.train.__all__ if name not in reference
     ]
-    assert not [page.name for page in PAGES[1:] if page.name not in contents]
+    assert not [page for page in PAGES if str(page.relative_to(ROOT)) not in contents]
 
 
 def test_the_common_errors_are_quoted_as_they_are_worded():
@@ -84,9 +113,12 @@ def follow(name, folder, data):
         "RAY_ADDRESS": ray.get_runtime_context().gcs_address,
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
     }
-    command = ["bash", "-ec", blocks(ROOT / "docs" / name, "sh")]
-    lines = subprocess.check_output(command, cwd=folder, env=environment, text=True).splitlines()
-    return [json.loads(line) for line in lines if line.startswith("{")]
+    page = ROOT / "docs" / name
+    command = ["bash", "-ec", "\n".join(blocks(page, "sh"))]
+    printed = subprocess.check_output(command, cwd=folder, env=environment, text=True)
+    for shown in blocks(page, "output"):
+        assert_shows(f"...{shown}...", printed)
+    return [json.loads(line) for line in printed.splitlines() if line.startswith("{")]
 
 
 @pytest.mark.slow
