@@ -119,6 +119,13 @@ def copy_values(values: Array, out: Array) -> None:
 
 
 @kernel
+def pick_values(values: Array, positions: Array, out: Array) -> None:
+    """`np.take`, which would first widen the positions, and keep the values' dtype."""
+    for i in range(len(positions)):
+        out[i] = values[np.uint64(positions[i])]
+
+
+@kernel
 def row_sizes(ptr: Array) -> Array:
     sizes = np.empty(len(ptr) - 1, np.int64)
     for row in range(len(sizes)):

@@ -65,4 +65,6 @@ class Trees:
 
     def owners(self, dtype: np.dtype) -> Array:
         """PyG's `batch`."""
-        return buffers.take(self._owners.astype(dtype), self.of_nodes)
+        owners = buffers.empty(len(self.of_nodes), dtype)
+        ragged.pick_values(self._owners, self.of_nodes, owners)
+        return owners
