@@ -9,8 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from raysample.kernels.augment import empty_dropped_columns
-from raysample.kernels.choose import Scratch, choose_filtered, choose_plain
+from raysample.kernels.choose import choose_plain
 from raysample.kernels.columns import START, STOP, locate, most_picks, narrow, read_edges
+from raysample.kernels.filtered import Scratch, choose_filtered
 from raysample.kernels.jit import Array, either, kernel
 from raysample.kernels.sieve import Sieve, sift
 
@@ -56,8 +57,9 @@ def find_spans(
 
 
 @either
-def _scratch(longest: int) -> Scratch:
-    return Scratch(np.zeros(longest, np.bool_), np.empty(longest, np.int64), np.empty(2 * longest))
+def _scratch(longest: int, is_filtered: bool) -> Scratch:
+    listed = longest if is_filtered else 0
+    return Scratch(np.zeros(longest, np.bool_), np.empty(listed, np.int64), np.empty(2 * listed))
 
 
 @kernel
@@ -86,7 +88,7 @@ def draw_edges(
     with a `sieve`, it is a guess. A negative number `~t` means that type `t` is damaged.
     """
     tile, picks = np.empty((_TILE, 3), np.int64), np.empty(0, np.int64)
-    scratch, rows = _scratch(0), (len(nodes_ptr) - 1) // len(types)
+    scratch, rows = _scratch(0, False), (len(nodes_ptr) - 1) // len(types)
     stride = 2 * edges.itemsize
     total = ptr[0] = 0
     for t in range(len(types)):
@@ -115,7 +117,7 @@ def draw_edges(
             if most > len(picks):
                 picks = np.empty(2 * most, np.int64)
             if longest > len(scratch.taken):
-                scratch = _scratch(2 * longest)
+                scratch = _scratch(2 * longest, filters is not None)
             own_keys, is_last, way = keys[start:stop], last and types[t, IS_TIMED] != 0, 0
             if filters is not None:
                 way = filters.ways[t]
@@ -128,17 +130,9 @@ def draw_edges(
                     )  # fmt: skip
             if not way:
                 choose_plain(
-                    table,
-                    spans,
-                    own_keys,
-                    fanout,
-                    replace,
-                    is_last,
-                    stride,
-                    scratch.taken,
-                    picks,
+                    table, spans, own_keys, fanout, replace, is_last, stride, scratch.taken, picks,
                     ends,
-                )
+                )  # fmt: skip
             sources, edge_ids = edges[0, total : ptr[stop]], edges[1, total : ptr[stop]]
             if not read_edges(picks, sources, edge_ids, types[t, NUM_SOURCES]):
                 return ~t

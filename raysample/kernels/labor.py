@@ -2,12 +2,11 @@
 
 A source's random number follows from the key and its id. An edge is taken if that number is below
 its chance, `min(1, weight / cutoff)`, where the cutoff is its column's. Without weights each edge
-weighs 1. Arguments are named as in `hop` and `choose`.
+weighs 1. Arguments are named as in `hop` and `filtered`.
 """
 
 import numpy as np
 
-from raysample.kernels.choose import edge_address, is_visible
 from raysample.kernels.columns import (
     EARLIEST,
     EDGES,
@@ -19,6 +18,7 @@ from raysample.kernels.columns import (
     most_picks,
     read_edges,
 )
+from raysample.kernels.filtered import edge_address, is_visible
 from raysample.kernels.hop import (
     BY_EARLIEST,
     BY_WEIGHT,

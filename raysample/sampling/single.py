@@ -79,17 +79,25 @@ class SingleWalk:
                 flat = walk.walk_plain(*self._graph, table, key, seed_type, seeds)
             except IndexError:
                 return None
-        node_types, edge_types = len(schema.node_types), len(schema.edge_types)
-        start = node_types * (hops + 1) + edge_types * hops
-        all_counts, sample = flat[:start].tolist(), Single(schema, [], [])
-        for number in range(node_types):
-            counts = all_counts[number * (hops + 1) : (number + 1) * (hops + 1)]
-            sample.nodes.append((flat[start : (start := start + sum(counts))], counts))
-        del all_counts[: node_types * (hops + 1)]
-        ids_start = start + 2 * sum(all_counts)
-        for number in range(edge_types):
-            size = sum(counts := all_counts[number * hops : (number + 1) * hops])
-            edge_index, e_id = flat[start : start + 2 * size], flat[ids_start : ids_start + size]
-            sample.edges.append((edge_index, e_id, counts))
-            start, ids_start = start + 2 * size, ids_start + size
-        return sample
+        return _unpacked(flat, schema, hops)
+
+
+def _unpacked(flat: Array, schema: Schema, hops: int) -> Single:
+    """Views of what `walk_plain` returns."""
+    num_node_counts = len(schema.node_types) * (hops + 1)
+    start = num_node_counts + len(schema.edge_types) * hops
+    all_counts, sample = flat[:start].tolist(), Single(schema, [], [])
+    node_counts, edge_counts = all_counts[:num_node_counts], all_counts[num_node_counts:]
+    for number in range(len(schema.node_types)):
+        counts = node_counts[number * (hops + 1) : (number + 1) * (hops + 1)]
+        size = sum(counts)
+        sample.nodes.append((flat[start : start + size], counts))
+        start += size
+    ids_start = start + 2 * sum(edge_counts)
+    for number in range(len(schema.edge_types)):
+        counts = edge_counts[number * hops : (number + 1) * hops]
+        size = sum(counts)
+        edge_index, e_id = flat[start : start + 2 * size], flat[ids_start : ids_start + size]
+        sample.edges.append((edge_index, e_id, counts))
+        start, ids_start = start + 2 * size, ids_start + size
+    return sample
