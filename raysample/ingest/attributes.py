@@ -1,23 +1,22 @@
 """How a table's typed columns become the attributes that batches carry."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from msgspec.structs import replace
 
 from raysample.ingest.labels import are_several, items, target_classes, target_numbers
-from raysample.ingest.numbering import in_order
+from raysample.ingest.numbering import texts_in_order
 from raysample.ingest.rows import InputError, shown
 from raysample.ingest.spec import SPLITS
 from raysample.ingest.staging import Staged
 from raysample.ingest.values import is_list, is_string
 from raysample.kernels.jit import Array
 from raysample.store import times
-from raysample.store.schema import Column, Narrow, Remark, TimeKind
+from raysample.store.schema import Column, Remark, TimeKind
 
 MAX_CATEGORIES, MAX_LIST_ITEMS = 100_000, 10_000
 WEIGHT = "edge_weight"
@@ -60,6 +59,7 @@ class Encoding:
     time_name: str
     time_kind: TimeKind | None
     list_separator: str | None
+    is_half: bool  # whether the features came as float16
 
     def encode(self, batch: pa.RecordBatch) -> Iterator[tuple[str, Array]]:
         """The attributes of some rows, whose times are keys."""
@@ -111,10 +111,15 @@ def _matrix(values: pa.Array) -> Array:
     return np.asarray(values.flatten()).reshape(len(values), values.type.list_size)
 
 
-def _sorted_values(table: Staged, column: str) -> pa.Array:
-    arrays = (chunk.read([column])[column] for chunk in table.chunks)
-    words = (array.flatten() if is_list(array) else array for array in arrays)
-    found, remarks = in_order((array.unique() for array in words), is_text=True)
+def _distinct_values(table: Staged, column: str) -> Iterator[pa.Array]:
+    """Those of each chunk; of lists, their items."""
+    for chunk in table.chunks:
+        values = chunk.read([column])[column]
+        yield (values.flatten() if is_list(values) else values).unique().drop_null()
+
+
+def _sorted(table: Staged, words: Iterable[pa.Array]) -> pa.Array:
+    found, remarks = texts_in_order(words)
     table.remarks += remarks
     return found
 
@@ -184,11 +189,10 @@ def _target_column(table: Staged, vocabularies: dict[str, pa.Array], earlier: Ea
         return Column("float32", (types.pop().list_size,))
     were_words = bool(stored.labels or stored.names) or any(map(pa.types.is_list, types))
     if pa.string() in types or were_words:
-        remarks = list(table.remarks)
-        numbers = target_numbers(found := _sorted_values(table, "y"))
+        text = [values.cast(pa.large_string()) for values in _distinct_values(table, "y")]
+        numbers = target_numbers(found := pa.chunked_array(text).unique())
         if numbers is None or were_words:
             return _label_column(table, found, vocabularies, earlier)
-        table.remarks = remarks  # those on the spelling of words do not hold for numbers
         types.add(numbers.type)
     return Column("float32" if stored.dtype == "float32" or pa.float32() in types else "int64")
 
@@ -202,14 +206,14 @@ def _label_column(
     known = earlier.columns["y"].names if "y" in earlier.columns else ()
     are_lists = any(map(pa.types.is_list, table.types("y")))
     if are_lists or known or (not classes and are_several(found, name, table.title, separator)):
-        found, _ = in_order([found if are_lists else items(found, separator).flatten()], True)
+        found = _sorted(table, [found if are_lists else items(found, separator).flatten()])
         way: Any = "error" if earlier.unknown == "code" else "note"
         vocabularies["y"] = _after(known or None, found, way, table, name)
         names = _limited(vocabularies["y"], MAX_LIST_ITEMS, table, name)
         return Column("float32", (len(names),), names=names)
     if target_numbers(found) is None:
         found = target_classes(found, name, table.title)
-    vocabularies["y"] = _after(classes, found, "code", table, name)
+    vocabularies["y"] = _after(classes, _sorted(table, [found]), "code", table, name)
     return Column("int64", labels=(_limited(vocabularies["y"], MAX_CATEGORIES, table, name),))
 
 
@@ -219,10 +223,9 @@ def plan(
     time_name: str,
     time_kind: TimeKind | None,
     earlier: Earlier | None,
-    compressed: Collection[str],
 ) -> Encoding:
     """Find the vocabularies, and with them the shape of each attribute. `time_kind` is None for a
-    table without times. `compressed` are the attributes whose stored type the user chose."""
+    table without times."""
     x_name, codes_name = ("edge_attr", "edge_cat") if is_edges else ("x", "x_cat")
     roles, columns = table.roles, {}
     vocabularies: dict[str, pa.Array] = {}
@@ -232,7 +235,8 @@ def plan(
     for_categories: Any = "note" if earlier.unknown == "note" else "code"
 
     def labels(column: str, name: str, known: Any, way: Any, limit: int = MAX_CATEGORIES) -> Any:
-        vocabularies[column] = _after(known, _sorted_values(table, column), way, table, name)
+        found = _sorted(table, _distinct_values(table, column))
+        vocabularies[column] = _after(known, found, way, table, name)
         return _limited(vocabularies[column], limit, table, name)
 
     names = _x_names(table) if "x" in roles else ()
@@ -243,9 +247,6 @@ def plan(
         names += tuple(f"{name}={word}" for word in words)
     if names or "lists" in roles:
         columns[x_name] = Column("float32", (len(names),), names=names)
-        if x_name not in compressed and _is_half(table):
-            columns[x_name] = replace(columns[x_name], narrow=Narrow("float16"))
-            table.options[HALF] = x_name
     if categories := roles.get("categories"):
         found = tuple(
             labels(f"categories/{at}", name, earlier.words(codes_name, at), for_categories)
@@ -263,6 +264,7 @@ def plan(
         columns[time_name] = Column("float64" if time_kind == "float" else "int64")
     if table.types("split"):
         columns |= {f"{split}_mask": Column("bool") for split in SPLITS}
+    separator, is_half = _list_separator(table), _is_half(table)
     return Encoding(
-        columns, vocabularies, x_name, codes_name, time_name, time_kind, _list_separator(table)
+        columns, vocabularies, x_name, codes_name, time_name, time_kind, separator, is_half
     )

@@ -45,6 +45,10 @@ class _Opened:
     def of(
         cls, spec: GraphSpec, settings: Settings, like: Schema | None, appending: bool
     ) -> _Opened:
+        stored = like if appending else None
+        check(spec, known=[node_type.key for node_type in stored.node_types] if stored else ())
+        if stored:
+            append.check_types(spec, stored)
         whole = precedent.with_roles(spec, like, appending) if like else spec
         nodes, edges = open_inputs(whole, settings.filesystem)
         tables = [(table, nodes[name]) for name, table in spec.nodes.items()]
@@ -54,10 +58,11 @@ class _Opened:
     def staging(self, draft: Draft, settings: Settings) -> Staging:
         """In a scratch folder of the draft, and with nothing read yet."""
         inputs = [*self.nodes.values(), *self.edges]
-        sources = [source for given in inputs for source, _ in given.sources.values()]
+        sources = [member.source for given in inputs for member in given.members]
         matrices = [given.npy for given in inputs if given.npy]
         size = sum(s.size for s in sources) + sum(4 * npy.count * npy.width for npy in matrices)
-        files = [s.files[0] for s in sources if s.files] + [npy.file for npy in matrices]
+        files = [given.source.file for given in inputs if given.source.file]
+        files += [npy.file for npy in matrices]
         scratch = draft.store / draft.folder / "scratch"
         scratch.files.create_dir(scratch.path)
         probe = write_batches(scratch, pa.schema([]), [])
@@ -72,10 +77,10 @@ class _Opened:
             *((name, given) for name, given in self.nodes.items() if given.is_keyless),
         ]
         return {
-            _fingerprint(file, type_key): file
+            _fingerprint(source.file, type_key): source.file
             for type_key, given in tables
-            for source, _ in given.sources.values()
-            for file in source.files
+            for source, _, _ in given.members
+            if source.file
         }
 
 
@@ -91,7 +96,6 @@ def _fingerprint(file: Location, type_key: Sequence[str]) -> str:
 def build(
     store: Location, spec: GraphSpec, settings: Settings, overwrite: bool, like: Schema | None
 ) -> Manifest:
-    check(spec)
     opened, layout = _Opened.of(spec, settings, like, appending=False), settings.layout
     with drafting(store, overwrite) as draft:
         staging = opened.staging(draft, settings)
@@ -106,21 +110,14 @@ def rehearse(
     spec: GraphSpec, settings: Settings, like: Schema | None, appending: bool
 ) -> dict[str, Any]:
     """What a build would make of the start of each input."""
-    check(
-        spec, known=[node_type.key for node_type in like.node_types] if like and appending else ()
-    )
-    if like and appending:
-        append.check_types(spec, like)
     opened = _Opened.of(spec, settings, like, appending)
     return preview.of(
-        opened.spec, opened.nodes, opened.edges, settings.layout, settings.skip_bad_rows
+        opened.spec, opened.nodes, opened.edges, like, settings.layout, settings.skip_bad_rows
     )
 
 
 def extend(store: Location, spec: GraphSpec, settings: Settings, force: bool) -> Manifest:
     with revising(store) as (draft, old):
-        check(spec, known=[node_type.key for node_type in old.schema.node_types])
-        append.check_types(spec, old.schema)
         opened = _Opened.of(spec, settings, old.schema, appending=True)
         inputs = opened.fingerprints()
         if not force and (repeated := [inputs[known] for known in old.inputs if known in inputs]):

@@ -29,7 +29,7 @@ class Chunk:
     loops: int  # rows with the same key at both ends
     num_read: int = 0  # with the bad rows
     x_names: tuple[str, ...] = ()
-    separators: frozenset[tuple[str, str]] = frozenset()  # (list column, a mark in its text)
+    separators: frozenset[tuple[int, str]] = frozenset()  # (which list column, a mark in its text)
 
     def read(self, names: Iterable[str] | None = None) -> dict[str, pa.Array]:
         wanted = [self.schema.get_field_index(name) for name in names or self.schema.names]

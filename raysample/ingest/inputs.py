@@ -1,41 +1,56 @@
 """The graph's inputs, opened and with their columns chosen, before any row is read."""
 
+import os
 from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 from pyarrow import fs
 
 from raysample.ingest import pieces
+from raysample.ingest.folders import files_at
 from raysample.ingest.npy import NpyFile
-from raysample.ingest.roles import Roles, expected_names, select, select_like
+from raysample.ingest.roles import Roles, expected_names, select
 from raysample.ingest.rows import InputError
-from raysample.ingest.sources import Source, locate, open_source
+from raysample.ingest.sources import Source, in_memory, open_file
 from raysample.ingest.spec import ROW_NUMBER, EdgeTable, GraphSpec, NodeTable, SplitFiles, TableSpec
+from raysample.store.location import Location
+
+
+class Member(NamedTuple):
+    """One of a table's files, with the roles as it spells them."""
+
+    source: Source
+    roles: Roles
+    split: str | None = None  # of all its rows
 
 
 @dataclass(frozen=True)
 class Input:
-    """One table. A knowledge graph has a source for each split; others have one, for None."""
+    """One table. Its `source` and `roles` are those of its first file."""
 
+    title: str
     spec: TableSpec  # without its files
-    sources: dict[str | None, tuple[Source, Roles]]
+    members: list[Member]
     npy: NpyFile | None = None
 
     @property
     def source(self) -> Source:
-        return next(iter(self.sources.values()))[0]
+        return self.members[0].source
 
     @property
     def roles(self) -> Roles:
-        return next(iter(self.sources.values()))[1]
+        return self.members[0].roles
 
     @property
     def is_keyless(self) -> bool:
         return self.roles.get("key") == (ROW_NUMBER,)
 
     @property
-    def title(self) -> str:
-        return ", ".join(source.title for source, _ in self.sources.values())
+    def keeps_positions(self) -> bool:
+        """Whether it matters which row of its file each one is."""
+        return self.npy is not None or self.is_keyless
 
 
 def open_inputs(
@@ -43,11 +58,75 @@ def open_inputs(
 ) -> tuple[dict[str, Input], list[Input]]:
     """The node tables by type, and the edge tables."""
     edges = [_open(table, filesystem) for table in spec.edges]
-    nodes = {name: _open_nodes(table, filesystem) for name, table in spec.nodes.items()}
-    for table, edge_input in zip(spec.edges, edges):
-        _follow_banner(nodes, table, edge_input.source)
+    keys: dict[str, range] = {}  # a matrix has the nodes 1 to N, whether or not they have entries
+    nodes: dict[str, Input] = {}
+    for table, given in zip(spec.edges, edges):
+        _check_types(table, given.source)
+        for name, count in zip((table.src_type, table.dst_type), given.source.banner.shape or ()):
+            keys.setdefault(name, range(1, count + 1))
+            nodes.setdefault(name, _counted(given.title, NodeTable(), keys[name], None))
+    for name, node_table in spec.nodes.items():
+        x_file = node_table.x_file
+        npy = None if x_file is None else NpyFile.open(_locate(x_file, filesystem))
+        if npy and node_table.file is None:
+            nodes[name] = _counted(str(npy.file), node_table, keys.get(name, range(npy.count)), npy)
+        else:
+            nodes[name] = _open(node_table, filesystem, npy)
     _check_keyless(spec, nodes)
     return nodes, edges
+
+
+def _locate(path: Any, filesystem: fs.FileSystem | None) -> Location:
+    return path if isinstance(path, Location) else Location.of(path, filesystem)
+
+
+def _open(table: TableSpec, filesystem: fs.FileSystem | None, npy: NpyFile | None = None) -> Input:
+    paths: list[tuple[str | None, Any]]  # with their splits
+    if isinstance(table.file, SplitFiles):
+        paths = list(table.file.by_split.items())
+    elif isinstance(table.file, list | tuple):
+        paths = [(None, _locate(path, filesystem)) for path in table.file]
+    elif isinstance(table.file, str | os.PathLike | Location):
+        paths = [(None, _locate(table.file, filesystem))]
+    else:
+        source = in_memory(table.file)
+        members = [Member(source, select(table, source))]
+        return Input(source.title, replace(table, file=None), members, npy)
+
+    title, members, earlier = ", ".join(str(path) for _, path in paths), [], None
+    for split, file in ((split, file) for split, path in paths for file in files_at(path)):
+        source = open_file(file, table, expected_names(table), earlier)
+        if source.pieces:
+            roles = select(table, source, like=members[0].roles if members else None)
+            members.append(Member(source, roles, split))
+            earlier = earlier or source.layout
+    for split, path in paths or [(None, title)]:
+        if not any(member.split == split for member in members):
+            raise InputError(f"'{path if split else title}' has no rows")
+    counted = [source for source, _, _ in members if source.banner.num_rows is not None]
+    if counted and len(members) > 1:
+        raise InputError(f"'{counted[0].title}' starts with counts, so it must be the only file")
+    return Input(title, replace(table, file=None), members, npy)
+
+
+def _counted(title: str, table: NodeTable, keys: range, npy: NpyFile | None) -> Input:
+    """Nodes that have no table, but only their keys and perhaps a matrix of features."""
+    step = max(2 * pieces.CHUNK_VALUES // (npy.width if npy else 2), 1)
+    piece = pieces.Typed("node", partial(pieces.key_range, keys, step), keys.start - 1)
+    source = Source(title, ["id"], [piece], len(keys))
+    return Input(title, table, [Member(source, select(table, source))], npy)
+
+
+def _check_types(table: EdgeTable, source: Source) -> None:
+    banner, has_one_type = source.banner, table.src_type == table.dst_type
+    if banner.is_symmetric and not has_one_type:
+        raise InputError(f"'{source.title}' is symmetric, so it has only one kind of node")
+    if banner.is_bipartite and has_one_type:
+        form = " x ".join(map(str, banner.shape)) if banner.shape else "bipartite"
+        raise InputError(
+            f"'{source.title}' is {form}, so its sources and destinations are two kinds of node: "
+            "name them with --src-type and --dst-type"
+        )
 
 
 def _check_keyless(spec: GraphSpec, nodes: dict[str, Input]) -> None:
@@ -60,49 +139,3 @@ def _check_keyless(spec: GraphSpec, nodes: dict[str, Input]) -> None:
                 f"Other tables refer to {name!r}, but the first column of '{nodes[name].title}' "
                 f"has duplicates. Name its 'key', which may be {ROW_NUMBER!r}."
             )
-
-
-def _open(table: TableSpec, filesystem: fs.FileSystem | None) -> Input:
-    files = table.file.by_split if isinstance(table.file, SplitFiles) else {None: table.file}
-    (first_split, first_file), *others = files.items()
-    first = open_source(first_file, table, expected_names(table), filesystem)
-    sources = {first_split: (first, roles := select(table, first))}
-    for split, file in others:
-        source = open_source(file, table, expected_names(table), filesystem, first.layout)
-        sources[split] = source, select_like(table, source, roles)
-    return Input(replace(table, file=None), sources)
-
-
-def _open_nodes(table: NodeTable, filesystem: fs.FileSystem | None) -> Input:
-    npy = None if table.x_file is None else NpyFile.open(locate(table.x_file, filesystem))
-    if npy and table.file is None:
-        step = max(2 * pieces.CHUNK_VALUES // npy.width, 1)
-        return _counted(table, str(npy.file), pieces.KeyRange(range(npy.count), step), npy)
-    opened = _open(table, filesystem)
-    return Input(opened.spec, opened.sources, npy)
-
-
-def _counted(table: NodeTable, title: str, keys: pieces.KeyRange, npy: NpyFile | None) -> Input:
-    source = Source(title, [keys], len(keys.keys))
-    return Input(table, {None: (source, select(table, source))}, npy)
-
-
-def _follow_banner(nodes: dict[str, Input], table: EdgeTable, source: Source) -> None:
-    """A matrix has the nodes 1 to N, whether or not they have entries."""
-    banner, has_one_type = source.banner, table.src_type == table.dst_type
-    if banner.is_symmetric and not has_one_type:
-        raise InputError(f"'{source.title}' is symmetric, so it has only one kind of node")
-    if banner.is_bipartite and has_one_type:
-        form = " x ".join(map(str, banner.shape)) if banner.shape else "bipartite"
-        raise InputError(
-            f"'{source.title}' is {form}, so its sources and destinations are two kinds of node: "
-            "name them with --src-type and --dst-type"
-        )
-    for name, count in zip((table.src_type, table.dst_type), banner.shape or ()):
-        given = nodes.get(name)
-        if given is None:
-            keys = pieces.KeyRange(range(1, count + 1))
-            nodes[name] = _counted(NodeTable(), source.title, keys, None)
-        elif given.npy and isinstance(piece := given.source.pieces[0], pieces.KeyRange):
-            keys = pieces.KeyRange(range(1, count + 1), piece.step)
-            nodes[name] = _counted(NodeTable(), given.title, keys, given.npy)

@@ -98,11 +98,6 @@ def _reader(arrays: Iterable[pa.Array]) -> pa.RecordBatchReader:
     return pa.RecordBatchReader.from_batches(schema, batches)
 
 
-def in_order(arrays: Iterable[pa.Array], is_text: bool) -> tuple[pa.Array, tuple[Remark, ...]]:
-    """The distinct values in order, numeric if all are numbers, and the likely slips among them."""
-    return _texts_in_order(arrays) if is_text else (_integers_in_order(arrays), ())
-
-
 def _integers_in_order(arrays: Iterable[pa.Array]) -> pa.Array:
     """Arrays are merged once they hold as many keys as are known, so none is sorted often."""
     known, waiting = pa.array([], pa.int64()), []
@@ -113,7 +108,8 @@ def _integers_in_order(arrays: Iterable[pa.Array]) -> pa.Array:
     return distinct([known, *waiting])
 
 
-def _texts_in_order(arrays: Iterable[pa.Array]) -> tuple[pa.Array, tuple[Remark, ...]]:
+def texts_in_order(arrays: Iterable[pa.Array]) -> tuple[pa.Array, tuple[Remark, ...]]:
+    """The distinct values in order, numeric if all are numbers, and the likely slips among them."""
     remarks: tuple[Remark, ...] = ()
     with database(given=_reader(arrays)) as connection:
         connection.execute("CREATE TABLE keys AS SELECT DISTINCT key FROM given WHERE key NOTNULL")
@@ -147,7 +143,7 @@ def _lookalikes(connection: Any, are_numbers: bool) -> tuple[Remark, ...]:
 
 
 def number(arrays: Iterable[pa.Array], is_text: bool) -> Numbering:
-    keys, remarks = in_order(arrays, is_text)
+    keys, remarks = texts_in_order(arrays) if is_text else (_integers_in_order(arrays), ())
     return replace(in_id_order(keys), remarks=remarks) if len(keys) else Numbering(0)
 
 

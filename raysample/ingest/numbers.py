@@ -67,7 +67,8 @@ def _floats(rows: Rows, name: str, fix: str = "") -> Array:
     if not (_may_group_by_points(rows) and pc.match_substring(values, ".").true_count):
         with contextlib.suppress(pa.ArrowInvalid):
             return np.asarray(values.cast(pa.float64()))
-    text = in_plain_digits(rows, name, without_gaps(values))
+    text = pc.replace_substring(without_gaps(values), "\N{MINUS SIGN}", "-")
+    text = in_plain_digits(rows, name, text)
     for word, number in (("true", "1"), ("false", "0")):
         text = pc.if_else(pc.equal(pc.utf8_lower(text), word), number, text)
     is_number, problem = matches(text, NUMBER), f"{name!r} is not a number such as 1234.5"
@@ -142,11 +143,9 @@ def features(rows: Rows, name: str, lengths: dict[str, int]) -> Array:
     if is_list(values) or name in lengths or are_vectors(values):
         found = _vectors(rows, name, lengths)
     else:
+        floats = _floats(rows, name, "Text belongs in --categories or --lists.")[:, None]
         with np.errstate(over="ignore"):
-            floats = _floats(rows, name, "Text belongs in --categories or --lists.")
-            found = floats.astype(np.float16 if values.type == pa.float16() else np.float32)[
-                :, None
-            ]
+            found = floats.astype(np.float16 if values.type == pa.float16() else np.float32)
     if (is_infinite := np.isinf(found)).any():
         rows.reject(is_infinite.any(axis=1), f"{name!r} is not a finite float32", values)
     return found

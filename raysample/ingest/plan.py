@@ -16,8 +16,19 @@ from raysample.ingest.attributes import Earlier, Encoding, Unknown
 from raysample.ingest.routing import EdgeRouter, NodeRouter, Spill, Spiller
 from raysample.ingest.rows import InputError
 from raysample.ingest.staging import Edges, Staged, Staging
+from raysample.locality import compression
 from raysample.store.manifest import Manifest
-from raysample.store.schema import NODE, RELATION, EdgeType, NodeType, Origin, Remark, Schema, Times
+from raysample.store.schema import (
+    NODE,
+    RELATION,
+    EdgeType,
+    Narrow,
+    NodeType,
+    Origin,
+    Remark,
+    Schema,
+    Times,
+)
 from raysample.store.tally import manifest_of
 from raysample.store.writer import Draft
 
@@ -75,11 +86,6 @@ class Plan:
             table.columns, origin.columns.get("lists", ()) if origin else (), self.unknown
         )
 
-    def _compressed(self, key: Any) -> list[str]:
-        """The attributes of a type that `compress` may name."""
-        typed = (name if isinstance(name, tuple) else (key, name) for name in self.compress)
-        return [name for kind, name in typed if kind == key or not isinstance(key, str)]
-
     def schema(self) -> Schema:
         staging = self.staging
         edge_types: list[EdgeType] = []
@@ -100,13 +106,26 @@ class Plan:
         times = None
         if staging.time_kind:
             times = Times(attrs, staging.time_kind, float_dtype=self._narrowest_time())
-        return Schema(
+        schema = Schema(
             heterogeneous=heterogeneous,
             node_types=node_types,
             edge_types=tuple(edge_types),
             times=times,
             weight_attr=attributes.WEIGHT if any(t.weighted for t in edge_types) else None,
         )
+        return self._with_halves(schema)
+
+    def _with_halves(self, schema: Schema) -> Schema:
+        """Features that came as float16 are stored so, unless the user chose their type."""
+        halves = []
+        for table, asked in zip(schema.tables, compression.planned(schema, self.compress).tables):
+            encoding = self.encodings.get(table.id)
+            if encoding and encoding.is_half and not asked.columns[name := encoding.x_name].narrow:
+                half = replace(table.columns[name], narrow=Narrow("float16"))
+                halves.append(replace(table, columns=table.columns | {name: half}))
+                if staged := self.tables.get(table.id):  # a `rev_` type has none
+                    staged.options[attributes.HALF] = name
+        return schema.with_tables(halves)
 
     def _narrowest_time(self) -> str:
         """The narrowest type of float in which a time came."""
@@ -119,12 +138,8 @@ class Plan:
         timed = nodes.time_keys is not None
         if table := self.staging.node_tables.get(name):
             kind = self.staging.time_kind if timed else None
-            self.tables[id_], self.encodings[id_] = (
-                table,
-                attributes.plan(
-                    table, False, "time", kind, self._earlier(name), self._compressed(name)
-                ),
-            )
+            self.tables[id_] = table
+            self.encodings[id_] = attributes.plan(table, False, "time", kind, self._earlier(name))
             columns = self.encodings[id_].columns
         count, key_column = nodes.numbering.count, nodes.numbering.column
         return NodeType(
@@ -135,9 +150,7 @@ class Plan:
         (src, relation, dst), table, staging = edges.key, edges.table, self.staging
         own_time = "time" in table.roles
         kind = staging.time_kind if own_time else None
-        encoding = attributes.plan(
-            table, True, time_name, kind, self._earlier(edges.key), self._compressed(edges.key)
-        )
+        encoding = attributes.plan(table, True, time_name, kind, self._earlier(edges.key))
         table.options["undirected"] = edges.mirrored
         keys = [edges.key] + [(dst, f"rev_{relation}", src)] * edges.has_reverse
         self.tables[f"e{first}"] = table

@@ -1,31 +1,34 @@
 """A dry run: how a build understands the start of each input, and what it would come to."""
 
 import lzma
+import tempfile
 import zlib
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from msgspec import to_builtins
-from msgspec.structs import replace
 from rich.filesize import decimal
 
 from raysample.ingest import labels, numbering, values
-from raysample.ingest.inputs import Input
-from raysample.ingest.plan import working_memory
+from raysample.ingest.chunks import Chunk
+from raysample.ingest.inputs import Input, Member
+from raysample.ingest.numbering import Numbering
+from raysample.ingest.plan import Plan, working_memory
 from raysample.ingest.reader import Reader
 from raysample.ingest.records import open_bytes
-from raysample.ingest.roles import Roles
-from raysample.ingest.rows import Rows, shown
-from raysample.ingest.sources import Source
-from raysample.ingest.spec import SPLITS, EdgeTable, GraphSpec
+from raysample.ingest.rows import shown
+from raysample.ingest.runner import Runner
+from raysample.ingest.spec import SPLITS, GraphSpec
+from raysample.ingest.staging import Edges, Nodes, Staged, Staging, kind_of_times
 from raysample.ingest.summary import Summary, table_lines
 from raysample.locality import compression
 from raysample.locality.layout import Layout
-from raysample.store.schema import Column, EdgeType, NodeType, Schema
+from raysample.store.location import Location
+from raysample.store.schema import Schema
 
 _SHOWN, _SHOWN_VALUES = 5, 4  # rows of a table, and values of a vector
 _PROBE_BYTES = 1 << 18
@@ -33,95 +36,83 @@ _PROBE_BYTES = 1 << 18
 
 @dataclass(frozen=True)
 class _Start:
-    """The first rows of a table, typed by their role."""
+    """The first chunk of a table, or of each of its splits."""
 
     given: Input
-    rows: Rows
-    count: int | None  # an estimate for the whole table; None for a Ray dataset
+    table: Staged  # whose chunks claim the estimated number of all rows
+    columns: dict[str, pa.Array]  # of the first chunk
 
     @classmethod
-    def of(cls, given: Input, skip_bad: bool) -> _Start:
-        starts = [
-            _first_rows(given, split, source, roles, skip_bad)
-            for split, (source, roles) in given.sources.items()
-        ]
-        counts = [count for _, count in starts if count is not None]
-        return cls(given, starts[0][0], sum(counts) if counts else None)
+    def of(cls, given: Input, skip_bad: bool, scratch: Location) -> _Start:
+        splits: dict[str | None, list[Member]] = {}
+        for member in given.members:
+            splits.setdefault(member.split, []).append(member)
+        found = (_first_chunk(given, members, skip_bad, scratch) for members in splits.values())
+        table = Staged.of(given, [chunk for chunk in found if chunk])
+        table.check_has_rows()
+        return cls(given, table, table.chunks[0].rows(skip_bad).columns)
 
-    def keys(self, role: str) -> pa.Array:
-        keys = self.rows.columns[role].filter(self.rows.good)
-        return values.narrowed(keys, may_be_numbers=self.rows.style is not None)
-
-    def columns(self, x_name: str) -> dict[str, Column]:
-        """As far as it takes to tell their size."""
-        found, width = {}, self.given.npy.width if self.given.npy else 0
-        for role, column in self.rows.columns.items():
-            if role == "x":
-                width += column.type.list_size
-            elif role.startswith("lists/"):
-                width += len(column.flatten().unique().drop_null())
-            elif role == "split":
-                found[role] = Column("bool", (len(SPLITS),))
-            elif role == "weight":
-                found[role] = Column("float32")
-            elif role.split("/")[0] in ("y", "time", "relation", "categories"):
-                found[role] = Column("int64")
-        return found | ({x_name: Column("float32", (width,))} if width else {})
+    @property
+    def is_counted(self) -> bool:
+        """A Ray dataset does not tell its size before it has run."""
+        return self.given.source.file is not None or self.given.source.num_rows is not None
 
     def described(self, kind: str | list[str]) -> Summary:
-        at, roles = np.flatnonzero(self.rows.good)[:_SHOWN], self.given.roles
-        columns = {"key": pa.array(at)} if self.given.is_keyless else {}
-        for role, column in self.rows.columns.items():
+        given, first = self.given, {role: found[:_SHOWN] for role, found in self.columns.items()}
+        at = np.asarray(first.pop("position", []))
+        columns = {"key": pa.array(at)} if given.is_keyless else {}
+        for role, column in first.items():
             name, _, position = role.partition("/")
-            title = roles[name][int(position)] if position else name
-            columns[title] = self._plain(role, column).take(at)
-        if npy := self.given.npy:
+            columns[given.roles[name][int(position)] if position else name] = _plain(role, column)
+        if npy := given.npy:
             rows = min(int(at.max(initial=0)) + 1, npy.count)
             columns[npy.file.name] = pa.array(npy.features(0, rows)[at[at < rows]].tolist())
         return {
             "type": kind,
-            "count": self.count,
-            "source": self.given.title,
-            "columns": {role: list(names) for role, names in roles.items()},
-            "remarks": to_builtins(self.rows.remarks),
+            "count": self.table.count if self.is_counted else None,
+            "source": given.title,
+            "columns": {role: list(names) for role, names in given.roles.items()},
+            "remarks": to_builtins(self.table.all_remarks()),
             "first_rows": [
                 dict(zip(columns, row)) for row in zip(*(c.to_pylist() for c in columns.values()))
             ],
         }
 
-    def _plain(self, role: str, column: pa.Array) -> pa.Array:
-        if role in ("key", "src", "dst") or role.startswith("references/"):
-            return values.narrowed(column, may_be_numbers=self.rows.style is not None)
-        if role == "split":
-            return pa.array(["none", *SPLITS]).take(np.asarray(column) + 1)
-        if role == "y" and values.is_string(column):
-            numbers = labels.target_numbers(column)
-            return column if numbers is None else numbers
-        if pa.types.is_timestamp(column.type):
-            return pc.replace_substring_regex(column.cast(pa.string()), r"\.0+$", "")
-        return column
+
+def _plain(role: str, column: pa.Array) -> pa.Array:
+    if role == "split":
+        return pa.array(["none", *SPLITS]).take(np.asarray(column) + 1)
+    if role == "y" and values.is_string(column):
+        numbers = labels.target_numbers(column)
+        return column if numbers is None else numbers
+    if pa.types.is_timestamp(column.type):
+        return pc.replace_substring_regex(column.cast(pa.string()), r"\.0+$", "")
+    return column
 
 
-def _first_rows(
-    given: Input, split: str | None, source: Source, roles: Roles, skip_bad: bool
-) -> tuple[Rows, int | None]:
-    """With an estimate of the number of rows."""
-    reader = Reader(given.spec, roles, skip_bad, split)
-    first = next((rows for rows in reader.rows(source.pieces[0]) if len(rows.numbers)), None)
-    if first is None:
-        return Rows(source.title, np.empty(0), {}, skip_bad), 0
-    num_read, num_rows = len(first.numbers), source.num_rows
-    if num_rows is None and source.files:
-        num_lines = _num_lines(source)
-        is_whole = num_lines <= first.numbers[-1]
-        num_rows = num_read if is_whole else round(num_lines * num_read / first.numbers[-1])
-    rows, _ = reader.typed(first, {})
-    return rows, num_rows and round(num_rows * int(rows.good.sum()) / num_read)
+def _first_chunk(
+    given: Input, members: list[Member], skip_bad: bool, scratch: Location
+) -> Chunk | None:
+    """Its `count` is an estimate for all the files."""
+    for source, roles, split in members:
+        reader = Reader(given.spec, source, roles, skip_bad, split, given.keeps_positions)
+        if first := next((rows for rows in reader.rows() if len(rows.numbers)), None):
+            break
+    else:
+        return None
+    num_read = total = len(first.numbers)
+    counts = [member.source.num_rows for member in members]
+    if None not in counts:
+        total = sum(filter(None, counts))
+    elif source.file:
+        num_lines = _num_lines(source.file, sum(member.source.size for member in members))
+        total *= max(num_lines / first.numbers[-1], 1)
+    chunk, scale = reader.chunk(scratch, {}, first), total / num_read
+    return replace(chunk, count=round(chunk.count * scale), loops=round(chunk.loops * scale))
 
 
-def _num_lines(source: Source) -> float:
+def _num_lines(file: Location, total_size: int) -> float:
     """From those in a stretch of the first file, which is packed again if the file is packed."""
-    file = source.files[0]
     with open_bytes(file) as stream:
         head = stream.read(_PROBE_BYTES)
     size = len(head)
@@ -131,7 +122,7 @@ def _num_lines(source: Source) -> float:
         size = len(zlib.compress(head))
     elif file.name.lower().endswith((".xz", ".bz2")):
         size = len(lzma.compress(head))
-    return len(head.splitlines()) * source.size / size
+    return len(head.splitlines()) * total_size / size
 
 
 def _num_keys(samples: list[tuple[pa.Array, int]]) -> int:
@@ -146,44 +137,29 @@ def _num_keys(samples: list[tuple[pa.Array, int]]) -> int:
     return max(round(most), len(distinct))
 
 
-def _outline(spec: GraphSpec, nodes: dict[str, _Start], edges: list[_Start]) -> Schema:
-    """A schema with the estimated counts, and attributes of the right size."""
-    node_types: list[NodeType] = []
-    edge_types: list[EdgeType] = []
+def _pretend(
+    staging: Staging, spec: GraphSpec, nodes: dict[str, _Start], edges: list[_Start]
+) -> None:
+    """Fill `staging` as if all rows had been read, with estimates for their counts."""
+    staging.node_tables = {name: start.table for name, start in nodes.items()}
+    staging.time_kind = kind_of_times([start.table for start in (*nodes.values(), *edges)], None)
     for name in spec.node_types():
-        if name in nodes:
-            count, columns = nodes[name].count or 0, nodes[name].columns("x")
-        else:
-            ends = [
-                (start.keys(end), start.count or 0)
-                for table, start in zip(spec.edges, edges)
-                for end, node_type in (("src", table.src_type), ("dst", table.dst_type))
-                if node_type == name and start.rows.columns
-            ]
-            count, columns = _num_keys(ends), {}
-        node_types.append(
-            NodeType(id=f"n{len(node_types)}", key=name, count=count, columns=columns)
-        )
-
-    tables = list(zip(spec.edges, edges))
+        ends = [
+            (start.columns[end], start.table.count)
+            for table, start in zip(spec.edges, edges)
+            for end, node_type in (("src", table.src_type), ("dst", table.dst_type))
+            if node_type == name
+        ]
+        count = nodes[name].table.count if name in nodes else _num_keys(ends)
+        is_timed = name in nodes and "time" in nodes[name].table.roles
+        staging.nodes[name] = Nodes(name, Numbering(count), np.empty(0) if is_timed else None)
+    for table, start in zip(spec.edges, edges):
+        staging.edges.append(Edges.of(table, start.given, start.table, spec.reverse))
     for name, node_table in spec.nodes.items():
+        chunks = [replace(chunk, schema=pa.schema([])) for chunk in nodes[name].table.chunks]
         for column, target in node_table.references.items():
-            reference = EdgeTable(file=None, src_type=name, name=column, dst_type=target)
-            tables.append((reference, nodes[name]))
-    for at, (table, start) in enumerate(tables):
-        is_doubled = table.undirected or spec.reverse or start.given.source.banner.is_symmetric
-        edge_type = EdgeType(
-            id=f"e{at}",
-            key=table.edge_key,
-            count=(start.count or 0) * (2 if is_doubled else 1),
-            timed="time" in start.given.roles,
-            weighted="weight" in start.given.roles,
-        )
-        is_reference = at >= len(edges)
-        edge_types.append(
-            edge_type if is_reference else replace(edge_type, columns=start.columns("edge_attr"))
-        )
-    return Schema(heterogeneous=True, node_types=tuple(node_types), edge_types=tuple(edge_types))
+            references = Staged(name, {}, chunks)
+            staging.edges.append(Edges((name, column, target), references, False, spec.reverse))
 
 
 def _stored_size(schema: Schema) -> int:
@@ -196,21 +172,29 @@ def _stored_size(schema: Schema) -> int:
 
 
 def of(
-    spec: GraphSpec, nodes: dict[str, Input], edges: list[Input], layout: Layout, skip_bad: bool
+    spec: GraphSpec,
+    nodes: dict[str, Input],
+    edges: list[Input],
+    like: Schema | None,
+    layout: Layout,
+    skip_bad: bool,
 ) -> Summary:
     """`docs/building.md` lists the fields."""
-    node_starts = {name: _Start.of(given, skip_bad) for name, given in nodes.items()}
-    edge_starts = [_Start.of(given, skip_bad) for given in edges]
-    schema = _outline(spec, node_starts, edge_starts)
-    features = {k: v for k, v in layout.compress.items() if k in ("x", "edge_attr")}
+    with tempfile.TemporaryDirectory(prefix="raysample-") as folder:
+        scratch = Location.of(folder)
+        node_starts = {name: _Start.of(given, skip_bad, scratch) for name, given in nodes.items()}
+        edge_starts = [_Start.of(given, skip_bad, scratch) for given in edges]
+        staging = Staging(Runner({}, layout.progress), scratch, skip_bad)
+        _pretend(staging, spec, node_starts, edge_starts)
+        schema = Plan(staging, like, unknown="note", compress=layout.compress).schema()
     estimate = {
         "num_nodes": sum(node_type.count for node_type in schema.node_types),
         "num_edges": sum(edge_type.count for edge_type in schema.edge_types),
-        "bytes": _stored_size(compression.planned(schema, features)),
+        "bytes": _stored_size(compression.planned(schema, layout.compress)),
         "num_partitions": layout.partitions(schema, working_memory(schema)),
         "locality": layout.is_ordered(schema),
     }
-    is_known = all(start.count is not None for start in [*node_starts.values(), *edge_starts])
+    is_known = all(start.is_counted for start in [*node_starts.values(), *edge_starts])
     return {
         "node_types": [start.described(name) for name, start in node_starts.items()],
         "edge_types": [s.described(list(t.edge_key)) for t, s in zip(spec.edges, edge_starts)],

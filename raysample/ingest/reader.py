@@ -12,11 +12,11 @@ import pyarrow.compute as pc
 
 from raysample.ingest import labels, numbers, times, values
 from raysample.ingest.chunks import Chunk, save
-from raysample.ingest.columns import column
-from raysample.ingest.pieces import Map, Piece
+from raysample.ingest.pieces import Map
 from raysample.ingest.roles import Roles
 from raysample.ingest.rows import Rows
-from raysample.ingest.spec import ROW_NUMBER, SPLITS, NodeTable, TableSpec
+from raysample.ingest.sources import Source
+from raysample.ingest.spec import ROW_NUMBER, SPLITS, EdgeTable, NodeTable, TableSpec
 from raysample.store import waiting
 from raysample.store.location import Location
 
@@ -25,38 +25,37 @@ _MOST_THREADS = 16  # each holds some blocks of text
 
 @dataclass(frozen=True)
 class Reader:
-    """Reads the pieces of one source."""
+    """Reads one source, or some of its pieces."""
 
     spec: TableSpec  # without its file
+    source: Source
     roles: Roles
     skip_bad: bool
     split: str | None = None  # of all its rows
-    keeps_positions: bool = False  # whether it matters which row of its file each one is
-    share_of_cores: float = 0  # for one piece
+    keeps_positions: bool = False
+    share_of_cores: float = 0
 
-    def rows(self, piece: Piece, run: Map = map) -> Iterator[Rows]:
-        """With the columns named as in the roles, which another file may have spelled otherwise."""
+    def rows(self, run: Map = map) -> Iterator[Rows]:
         wanted = [name for names in self.roles.values() for name in names if name != ROW_NUMBER]
-        spellings = {name: column(name, piece.names, str(piece.file)) for name in wanted}
-        for rows in piece.read(list(dict.fromkeys(spellings.values())), self.skip_bad, run):
-            rows.columns = {name: rows.columns[spelling] for name, spelling in spellings.items()}
-            yield rows
+        return self.source.rows(wanted, self.skip_bad, run)
 
-    def chunks(self, scratch: Location, piece: Piece) -> list[Chunk]:
-        chunk = partial(self._chunk, scratch, {})
+    def chunks(self, scratch: Location) -> list[Chunk]:
+        chunk = partial(self.chunk, scratch, {})
         threads = min(int(self.share_of_cores * (os.cpu_count() or 1)), _MOST_THREADS)
         with waiting.threads("raysample_text", max(threads, 1)) as (pool,):
             run: Map = partial(pool.map, buffersize=threads) if threads > 1 else map
-            batches = self.rows(piece, run)
+            batches = self.rows(run)
             found = list(map(chunk, itertools.islice(batches, 1)))  # it sets the vectors' lengths
             for later in run(chunk, batches):
                 waiting.stop_if_called_off()
                 found.append(later)
         return found
 
-    def _chunk(self, scratch: Location, lengths: dict[str, int], rows: Rows) -> Chunk:
+    def chunk(self, scratch: Location, lengths: dict[str, int], rows: Rows) -> Chunk:
         num_read, lists = len(rows.numbers), self.roles.get("lists", ())
-        marks = frozenset((n, mark) for n in lists for mark in labels.separators(rows.columns[n]))
+        marks = frozenset(
+            (at, mark) for at, n in enumerate(lists) for mark in labels.separators(rows.columns[n])
+        )
         rows, x_names = self.typed(rows, lengths)
         keys = [n for n in rows.columns if n.split("/")[0] in ("key", "src", "dst", "references")]
         chunk = save(rows, scratch, keys)
@@ -104,11 +103,13 @@ class Reader:
         return edges
 
     def _columns(self, rows: Rows, lengths: dict[str, int]) -> Iterator[tuple[str, pa.Array]]:
+        has_one_type = isinstance(self.spec, EdgeTable) and self.spec.src_type == self.spec.dst_type
+        alike = self.roles["src"] + self.roles["dst"] if has_one_type else ()
         for role, names in self.roles.items():
             for at, name in enumerate(names):
                 match role:
                     case "key" | "src" | "dst" if name != ROW_NUMBER:
-                        yield role, values.keys(rows, name)
+                        yield role, values.keys(rows, name, beside=alike)
                     case "references":
                         yield f"{role}/{at}", values.keys(rows, name, may_lack=True)
                     case "relation":

@@ -16,6 +16,7 @@ import pyarrow.compute as pc
 from pyarrow import csv
 
 from raysample.ingest.rows import InputError
+from raysample.ingest.values import SPREADSHEET_ERROR
 from raysample.kernels.jit import Array
 from raysample.store.location import Location
 
@@ -25,6 +26,8 @@ BLOCK = 1 << 23
 _CODECS = {"gz": "gzip", "bz2": "bz2", "zst": "zstd", "lz4": "lz4"}
 _QUOTED = '"[^"]*(?:""[^"]*)*"'
 _QUOTED_ON_ONE_LINE = r'"[^"\n]*(?:""[^"\n]*)*"'
+_FENCE = "`"  # Markdown has three above and below a table that was copied from it
+_NO_COMMENT = re.compile(rf"{SPREADSHEET_ERROR}|(?!```\w*\s*$)`")
 
 
 @dataclass(frozen=True)
@@ -132,7 +135,11 @@ def _whole_records(lines: Block, dialect: Dialect) -> Block:
 
 
 def records_of(block: Block, dialect: Dialect) -> Records:
-    """Without the comments, and the lines that hold no value."""
+    """Without the comments, and the lines that hold no value. Arrow takes one character as the
+    delimiter, and a quote only right after it, so other blanks between fields are dropped too."""
+    has_quotes = dialect.quotes and block.has('"')
+    if dialect.delimiter == BLANKS and not has_quotes:
+        block = _with_single_spaces(block)
     if block.spans_lines:
         found = pa.array(re.findall(dialect.record(_QUOTED).encode(), block.content), pa.string())
         heights = np.asarray(pc.count_substring(found, "\n"))
@@ -140,37 +147,34 @@ def records_of(block: Block, dialect: Dialect) -> Records:
     else:
         texts = pc.split_pattern(block.as_array(), "\n").values[:-1]
         lines = block.first_line + np.arange(len(texts))
-    is_comment = np.zeros(len(texts), np.bool_)
-    for marker in filter(block.has, dialect.comments):
-        is_comment |= np.asarray(pc.starts_with(texts, marker))
-    at = np.flatnonzero(is_comment)
-    comments = dict(zip(lines[at].tolist(), texts.take(at).to_pylist()))
-    content = pc.ascii_ltrim(texts, ' \t"' + dialect.delimiter)
-    if not (is_row := (np.asarray(pc.binary_length(content)) > 0) & ~is_comment).all():
+
+    comments: dict[int, str] = {}
+    for marker in filter(block.has, dialect.comments + _FENCE):
+        at = np.flatnonzero(pc.starts_with(texts, marker))
+        marked = zip(lines[at].tolist(), texts.take(at).to_pylist())
+        comments |= {line: text for line, text in marked if not _NO_COMMENT.match(text)}
+    is_row = np.asarray(pc.binary_length(pc.ascii_ltrim(texts, ' \t"' + dialect.delimiter))) > 0
+    is_row[np.searchsorted(lines, list(comments))] = False
+    if not is_row.all():
         texts, lines = texts.filter(is_row), lines[is_row]
-    return Records(_without_padding(texts, block, dialect), lines, comments)
+
+    if dialect.delimiter == BLANKS:
+        if has_quotes and (block.has("\t") or b"  " in block.content):
+            texts = pc.replace_substring_regex(texts, rf"({_QUOTED}|[^ \t]+)[ \t]*", r"\1 ")
+        texts = pc.ascii_trim(texts, " \t")
+    elif has_quotes and block.has(" ") and b' "' in block.content:
+        texts = pc.replace_substring_regex(
+            texts, f" *({_QUOTED})|([^{dialect.delimiters}]+)", r"\1\2"
+        )
+    return Records(texts, lines, dict(sorted(comments.items())))
 
 
-def _without_padding(texts: pa.Array, block: Block, dialect: Dialect) -> pa.Array:
-    """Arrow takes one character as the delimiter, and a quote only right after it."""
-    has_quotes = dialect.quotes and block.has('"')
-    if dialect.delimiter != BLANKS:
-        if has_quotes and block.has(" ") and b' "' in block.content:
-            field = f" *({_QUOTED})|([^{dialect.delimiters}]+)"
-            return pc.replace_substring_regex(texts, field, r"\1\2")
-        return texts
-    texts = pc.ascii_trim(texts, " \t")
-    if not block.has("\t") and not _has_two_spaces(block):
-        return texts
-    if has_quotes:
-        spaced = pc.replace_substring_regex(texts, rf"({_QUOTED}|[^ \t]+)[ \t]*", r"\1 ")
-        return pc.ascii_rtrim(spaced, " ")
-    return pc.binary_join(pc.ascii_split_whitespace(texts), " ")
-
-
-def _has_two_spaces(block: Block) -> bool:
-    is_space = np.frombuffer(block.content, np.uint8) == ord(" ")
-    return bool((is_space[1:] & is_space[:-1]).any())
+def _with_single_spaces(block: Block) -> Block:
+    content = np.frombuffer(block.content.replace(b"\t", b" "), np.uint8)
+    is_space = content == ord(" ")
+    is_spare = is_space[1:] & is_space[:-1]
+    kept = content.compress(np.append(True, ~is_spare)) if is_spare.any() else content
+    return Block(kept.tobytes(), block.first_line)
 
 
 def joined(texts: pa.Array) -> pa.Buffer:

@@ -25,6 +25,7 @@ _SINGLE = ("key", "src", "dst", "relation", "time", "weight", "y", "split")
 _OTHERS = ("relation", "time", "weight", "y", "split")  # whose columns are seldom keys too
 _NO_FEATURES = ("y", "split", "key", "src", "dst", "relation", "references")
 _ENDS = ("src", "dst")
+_NO_ENDS = ("row number", "measure", "relation")  # what a name may mean instead
 _DATE = r"^(19|20)\d\d($|[-/])|^\d\d?[-./]\d\d?[-./]\d\d(\d\d)?$"
 
 
@@ -43,8 +44,34 @@ def expected_names(spec: TableSpec) -> set[str]:
     return {name.strip() for ref in refs for name in [ref, *ref.split(",")]} - {""}
 
 
-def select(spec: TableSpec, source: Source) -> Roles:
-    """The columns of each role."""
+def select(spec: TableSpec, source: Source, like: Roles | None = None) -> Roles:
+    """The columns of each role. A later file's must mean what those of the first do (`like`)."""
+    if like is None:
+        return _chosen(spec, source)
+    names, title = source.names, source.title
+    taken = [name for columns in like.values() for name in columns]
+    has_them = all(not name.isdigit() and matching(name, names) for name in taken)
+    may_differ = isinstance(spec.file, SplitFiles) or ("src" in like and named_ends(names))
+    if has_them or not may_differ:
+        return {
+            role: tuple(n if n == ROW_NUMBER else column(n, names, title) for n in columns)
+            for role, columns in like.items()
+        }
+    roles = _chosen(spec, source)
+    for role in roles.keys() & SEVERAL:
+        here, there = roles[role], like[role]
+        if len(here) == len(there) and any(name.isdigit() for name in here + there):
+            continue  # without a header, columns go by position
+        if sorted(map(str.casefold, here)) != sorted(map(str.casefold, there)):
+            raise InputError(
+                f"'{title}' has the columns {shown(list(here))} for {role!r}, but the first file "
+                f"has {shown(list(there))}"
+            )
+        roles[role] = tuple(column(name, names, title) for name in there)
+    return roles
+
+
+def _chosen(spec: TableSpec, source: Source) -> Roles:
     names, title = source.names, source.title
     asked = _asked(spec)
     features = {
@@ -63,25 +90,6 @@ def select(spec: TableSpec, source: Source) -> Roles:
     elif isinstance(spec, EdgeTable):
         roles = _with_ends(spec, source, roles)
     return roles | {role: _features(role, found, roles, title) for role, found in features.items()}
-
-
-def select_like(spec: TableSpec, source: Source, first: Roles) -> Roles:
-    """The columns of a later split's file, which must mean what those of the `first` do."""
-    names = [name for columns in first.values() for name in columns]
-    if all(not name.isdigit() and matching(name, source.names) for name in names):
-        return first
-    roles = select(spec, source)
-    for role in roles.keys() & SEVERAL:
-        here, there = roles[role], first[role]
-        if len(here) == len(there) and any(name.isdigit() for name in here + there):
-            continue  # without a header, columns go by position
-        if sorted(map(str.casefold, here)) != sorted(map(str.casefold, there)):
-            raise InputError(
-                f"'{source.title}' has the columns {shown(list(here))} for {role!r}, but the "
-                f"first split has {shown(list(there))}"
-            )
-        roles[role] = there
-    return roles
 
 
 def _features(role: str, found: list[Match], roles: Roles, title: str) -> tuple[str, ...]:
@@ -158,15 +166,14 @@ def _default_key(source: Source, roles: Roles) -> str:
     unused = _free(source, roles, (*_OTHERS, *SEVERAL, "references"))
     if key in unused and (key in source.index or key not in _row_labels(source)):
         return key
-    values = source.first_values(list(dict.fromkeys([key, *unused])))
+    values = source.first_values([key, *unused])
     share = _distinct_share(values.pop(key))
     # An id with a stray duplicate among the features is still the key, and the row is a bad one.
     is_key = key in unused or share == 1 or (share > 0.5 and key not in roles.get("references", ()))
     if not is_key or key in unused or key in roles.get("x", ()):
         for name, rival in values.items():
-            if (is_string(rival) or pa.types.is_integer(rival.type)) and _distinct_share(
-                rival
-            ) == 1:
+            may_be_keys = is_string(rival) or pa.types.is_integer(rival.type)
+            if may_be_keys and _distinct_share(rival) == 1:
                 raise _doubt(source, "key", "--key", [key if is_key else ROW_NUMBER], [name])
     return key if is_key else ROW_NUMBER
 
@@ -181,15 +188,13 @@ def _with_ends(spec: EdgeTable, source: Source, roles: Roles) -> Roles:
     roles = {end: (name,) for end, name in zip(_ENDS, ends)} | roles
     [src], [dst] = roles["src"], roles["dst"]
 
-    def is_misplaced(name: str) -> bool:
-        is_measure = name in roles.get("time", ()) + roles.get("weight", ()) or means(
-            name, "measure"
-        )
-        is_feature = name in roles.get("x", ()) and means(src, "end") != means(dst, "end")
-        return is_measure or is_feature
-
+    others = roles.get("time", ()) + roles.get("weight", ())
+    if means(src, "end") != means(dst, "end"):  # a feature does not stand in for the other end
+        others += roles.get("x", ())
+    taken = [roles[end][0] for end in missing]
+    is_misplaced = any(name in others or means(name, "measure") for name in taken)
     is_backward = "dst" in missing and not is_triples and means(dst, "source")
-    if src == dst or is_backward or any(is_misplaced(roles[end][0]) for end in missing):
+    if src == dst or is_backward or is_misplaced:
         raise InputError(
             f"The edges in '{source.title}' would lead from the column {src!r} to the column "
             f"{dst!r}. Name their ends with --src and --dst."
@@ -237,15 +242,10 @@ def _ends_by_position(source: Source, roles: Roles, free: list[str]) -> Sequence
     """The first two columns whose names give them no other meaning."""
     given = [roles[end][0] for end in _ENDS if end in roles]
     labels = [name for name in _row_labels(source) if name in free]
-    plain = [
-        n for n in free if n not in labels and not means(n, "row number", "measure", "relation")
-    ]
+    plain = [n for n in free if n not in labels and not means(n, *_NO_ENDS)]
     if len(plain) < 2:
-        plain = list(
-            dict.fromkeys(
-                [*labels, *free, *(column(at, source.names, source.title) for at in (1, 2))]
-            )
-        )
+        first_two = [column(at, source.names, source.title) for at in (1, 2)]
+        plain = list(dict.fromkeys([*labels, *free, *first_two]))
     elif labels and not means(labels[0], "row number", "key") and not means(plain[0], "source"):
         raise _doubt(source, "ends", "--src and --dst", [labels[0], plain[0]], plain[:2])
     if len(plain) == 2 and given and given[0] in plain:

@@ -13,7 +13,6 @@ from raysample.ingest.inputs import Input
 from raysample.ingest.names import means
 from raysample.ingest.npy import NpyFile
 from raysample.ingest.numbering import Numbering
-from raysample.ingest.pieces import Piece
 from raysample.ingest.precedent import SPELLINGS
 from raysample.ingest.reader import Reader
 from raysample.ingest.roles import Roles
@@ -39,6 +38,12 @@ class Staged:
     npy: NpyFile | None = None
     remarks: list[Remark] = field(default_factory=list)
     options: dict[str, str | bool] = field(default_factory=dict)  # as in an `Origin`
+
+    @classmethod
+    def of(cls, given: Input, chunks: list[Chunk]) -> Staged:
+        spellings = {name: getattr(given.spec, name) for name in SPELLINGS}
+        options = {name: value for name, value in spellings.items() if value is not None}
+        return cls(given.title, given.roles, chunks, given.npy, options=options)
 
     @property
     def count(self) -> int:
@@ -85,6 +90,12 @@ class Edges(NamedTuple):
     mirrored: bool  # within this type
     has_reverse: bool  # a `rev_` type
 
+    @classmethod
+    def of(cls, spec: EdgeTable, given: Input, table: Staged, reverse: bool) -> Edges:
+        undirected = spec.undirected or given.source.banner.is_symmetric
+        mirrored = undirected and spec.src_type == spec.dst_type
+        return cls(spec.edge_key, table, mirrored, (undirected or reverse) and not mirrored)
+
 
 class Lookup(NamedTuple):
     column: str
@@ -106,7 +117,7 @@ class Staging:
     def load(self, spec: GraphSpec, nodes: dict[str, Input], edges: list[Input]) -> None:
         self.node_tables = {name: self._read(own) for name, own in nodes.items()}
         edge_tables = [self._read(own) for own in edges]
-        self.time_kind = _time_kind([*self.node_tables.values(), *edge_tables], self.time_kind)
+        self.time_kind = kind_of_times([*self.node_tables.values(), *edge_tables], self.time_kind)
         self.nodes = {name: known for name, known in self.known.items() if known.is_closed}
         for name in dict.fromkeys([*spec.time_order(), *nodes]):
             if name in nodes:
@@ -121,19 +132,23 @@ class Staging:
         self.nodes = {name: self.nodes[name] for name in spec.node_types()}
 
     def _read(self, given: Input) -> Staged:
-        chunks: list[Chunk] = []
-        for split, (source, roles) in given.sources.items():
-            keeps_positions = bool(given.npy) or given.is_keyless
-            share = 1 / len(source.pieces) if source.is_text else 0
-            reader = Reader(given.spec, roles, self.skip_bad, split, keeps_positions, share)
-            title, shared = f"Reading {source.title.rsplit('/', 1)[-1]}", (reader, self.scratch)
-            for own in self.runner.map(
-                title, _chunks, source.pieces, shared, here=not source.files
-            ):
-                chunks += own
-        spellings = {name: getattr(given.spec, name) for name in SPELLINGS}
-        options = {name: value for name, value in spellings.items() if value is not None}
-        table = Staged(given.title, given.roles, chunks, given.npy, options=options)
+        readers = [
+            Reader(
+                given.spec,
+                replace(source, pieces=[piece]),
+                roles,
+                self.skip_bad,
+                split,
+                given.keeps_positions,
+                share_of_cores=1 / len(given.members) if source.is_text else 0,
+            )
+            for source, roles, split in given.members
+            for piece in source.pieces
+        ]
+        title, is_here = f"Reading {given.title.rsplit('/', 1)[-1]}", given.source.file is None
+        found = self.runner.map(title, _chunks, readers, self.scratch, here=is_here)
+        chunks = [chunk for some in found for chunk in some]
+        table = Staged.of(given, chunks)
         num_read, banner = sum(chunk.num_read for chunk in chunks), given.source.banner
         if banner.num_rows not in (None, num_read):
             fix = "" if banner.shape else ". If its first row is an edge, pass --no-header."
@@ -147,8 +162,9 @@ class Staging:
             )
         table.check_has_rows()
         marks = {mark for chunk in chunks for mark in chunk.separators}
-        for name, mark in sorted(marks) if given.spec.list_separator is None else ():
-            if (name, "|") not in marks:
+        for at, mark in sorted(marks) if given.spec.list_separator is None else ():
+            if (at, "|") not in marks:
+                name = given.roles["lists"][at]
                 raise InputError(
                     f"The lists {name!r} in '{table.title}' have {mark!r} and no '|'. Pass "
                     f"--list-separator {mark!r}, or --list-separator '|' if each is a single item."
@@ -222,11 +238,7 @@ class Staging:
         ends = {"src": spec.src_type, "dst": spec.dst_type}
         known = [(end, self.nodes[name]) for end, name in ends.items() if name in self.nodes]
         self._screen(table, [Lookup(end, table.roles[end][0], nodes) for end, nodes in known])
-        undirected = spec.undirected or given.source.banner.is_symmetric
-        mirrored = undirected and spec.src_type == spec.dst_type
-        self.edges.append(
-            Edges(spec.edge_key, table, mirrored, (undirected or reverse) and not mirrored)
-        )
+        self.edges.append(Edges.of(spec, given, table, reverse))
 
     def _add_references(self, name: str, spec: NodeTable, reverse: bool) -> None:
         nodes = self.node_tables[name]
@@ -255,7 +267,7 @@ class Staging:
         self.nodes[name] = Nodes(name, numbered)
 
 
-def _time_kind(tables: list[Staged], stored: TimeKind | None) -> TimeKind | None:
+def kind_of_times(tables: list[Staged], stored: TimeKind | None) -> TimeKind | None:
     examples = {
         chunk.schema.field("time").type: f"{chunk.place} {chunk.first_number}"
         for table in tables
@@ -281,9 +293,8 @@ def time_keys_of(values: pa.Array, kind: TimeKind) -> Array:
     return times.to_keys(np.asarray(values), kind, "time")
 
 
-def _chunks(shared: tuple[Reader, Location], piece: Piece) -> list[Chunk]:
-    reader, scratch = shared
-    return reader.chunks(scratch, piece)
+def _chunks(scratch: Location, reader: Reader) -> list[Chunk]:
+    return reader.chunks(scratch)
 
 
 def _with_row_numbers(scratch: Location, item: tuple[Chunk, int]) -> Chunk:

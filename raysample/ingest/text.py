@@ -1,5 +1,6 @@
 """Pieces of text: delimited values, adjacency lists and JSON lines."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -19,6 +20,8 @@ from raysample.ingest.spec import TableSpec
 from raysample.store.location import Location
 
 _NULLS = ("\\N", "#N/A")  # as databases and Excel write them
+JSON_START = rb'(\s*([#/]|```)[^\r\n]*+)*\s*\{ *"'  # an object, below any comments
+_STRING_OR_NAN = re.compile(r'("(?:[^"\\\n]|\\.)*+")|NaN')  # JSON lacks Python's NaN
 
 
 @dataclass(frozen=True)
@@ -28,7 +31,7 @@ class TextFile:
     layout: Layout
     spec: TableSpec  # without its files
 
-    def read(self, columns: Sequence[str], skip_bad: bool, run: Map = map) -> Iterator[Rows]:
+    def read(self, columns: Sequence[str], skip_bad: bool, run: Map) -> Iterator[Rows]:
         blocks = read_blocks(self.file, self.layout.dialect, self.layout.skip, records.BLOCK)
         return run(partial(self._rows, columns, skip_bad), blocks)
 
@@ -94,25 +97,32 @@ class JsonLines:
 
     @classmethod
     def open(cls, file: Location, encoding: str) -> JsonLines:
-        dialect = Dialect(encoding=encoding)
-        first = records_of(next(read_blocks(file, dialect, 0, 1 << 20)), dialect)
+        dialect = Dialect(comments="#/", encoding=encoding)
+        first = _json_records(next(read_blocks(file, dialect, 0, 1 << 20)), dialect)
         table = _objects(file, first, pa.schema([]))
         dates = [field.name for field in table.schema if pa.types.is_timestamp(field.type)]
         strings = pa.schema(dict.fromkeys(dates, pa.string()))
         return cls(file, table.flatten().column_names, dialect, strings)
 
-    def read(self, columns: Sequence[str], skip_bad: bool, run: Map = map) -> Iterator[Rows]:
+    def read(self, columns: Sequence[str], skip_bad: bool, run: Map) -> Iterator[Rows]:
         blocks = read_blocks(self.file, self.dialect, 0, records.BLOCK)
         return run(partial(self._rows, columns, skip_bad), blocks)
 
     def _rows(self, columns: Sequence[str], skip_bad: bool, block: Block) -> Rows:
-        objects = records_of(block, self.dialect)
+        objects = _json_records(block, self.dialect)
         found = dict.fromkeys(columns, pa.nulls(len(objects.lines), pa.string()))
         if len(objects.lines):
             table = _objects(self.file, objects, self.strings).flatten()
             for name in found.keys() & table.column_names:
                 found[name] = plain(table[name].combine_chunks())
         return Rows(f"{self.file}, line", objects.lines, found, skip_bad)
+
+
+def _json_records(block: Block, dialect: Dialect) -> Records:
+    if b"NaN" in block.content:
+        text = _STRING_OR_NAN.sub(lambda found: found[1] or "null", block.content.decode())
+        block = Block(text.encode(), block.first_line)
+    return records_of(block, dialect)
 
 
 def _objects(file: Location, objects: Records, schema: pa.Schema) -> pa.Table:

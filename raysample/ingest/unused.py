@@ -41,8 +41,8 @@ def check_options_are_used(tables: Sequence[tuple[TableSpec, Input]]) -> None:
             sharing = [other for its, other in tables if getattr(its, option, default) == value]
             if option in _NOT_SHARED:
                 sharing = [given]
-            sources = [pair for other in sharing for pair in other.sources.values()]
-            if not any(_applies(option, source, roles) for source, roles in sources):
+            members = [member for other in sharing for member in other.members]
+            if not any(_applies(option, source, roles) for source, roles, _ in members):
                 raise InputError(
                     f"'{option}' (--{option.replace('_', '-')}) is {value!r}, but has no effect on "
                     f"'{given.title}': it is for {need}"
@@ -61,5 +61,5 @@ def _applies(option: str, source: Source, roles: Roles) -> bool:
         names += [name for name in roles.get("dst", ()) if means(name, "neighbors")]
     return bool(names) and any(
         is_string(values) or (is_time and pa.types.is_integer(values.type))
-        for values in source.first_values(list(set(names))).values()
+        for values in source.first_values(names).values()
     )

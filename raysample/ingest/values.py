@@ -1,6 +1,7 @@
 """A column's values as keys, and what the other kinds of value share with them."""
 
 import contextlib
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,9 +12,11 @@ from raysample.ingest.rows import InputError, Rows, shown
 from raysample.kernels.jit import Array
 
 NUMBER = r"^[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?$"
+SPREADSHEET_ERROR = r"#(N/A|NAME\?|(DIV/0|NULL|NUM|REF|VALUE)!)"
 INT64 = np.iinfo(np.int64)
 _INTEGER = r"^(0|-?[1-9][0-9]{0,18})$"
 _SCIENTIFIC = r"^-?\d([.,]\d+)?[eE]\+\d+$"
+_POINT_ZERO = r"^(0|-?[1-9]\d*)\.0$"
 _ROUNDED_FROM = 1e11  # where a spreadsheet starts to show an integer as 1.23457E+11
 _LOST_DIGITS = "Different nodes would merge: export the keys again, as text or integers."
 
@@ -59,8 +62,8 @@ def plain_integers(text: pa.Array) -> pa.Array:
     return pc.if_else(fits, wide, None).cast(pa.int64())
 
 
-def keys(rows: Rows, name: str, may_lack: bool = False) -> pa.Array:
-    """Integers if all of them are, and text otherwise."""
+def keys(rows: Rows, name: str, may_lack: bool = False, beside: Sequence[str] = ()) -> pa.Array:
+    """Integers if all of them are, and text otherwise. The columns `beside` have such keys too."""
     values = given = rows.columns[name]
     if pa.types.is_floating(given.type):  # as pandas keeps integers beside nulls
         values = _whole_floats(rows, name, given)
@@ -72,7 +75,7 @@ def keys(rows: Rows, name: str, may_lack: bool = False) -> pa.Array:
     elif not pa.types.is_integer(given.type) or is_past_int64(given).any():
         values = cast(rows, name, given, pa.string(), "integers or text")
         values = values if rows.style else pc.if_else(pc.equal(values, ""), None, values)
-        values = _text_keys(rows, name, values)
+        values = _text_keys(rows, name, values, beside)
     if values.null_count and not may_lack:
         rows.reject(values.is_null(), f"{name!r} is missing")
     return values
@@ -87,18 +90,29 @@ def _whole_floats(rows: Rows, name: str, given: pa.Array) -> pa.Array:
     return pa.array(np.where(is_exact, floats, 0).astype(np.int64), mask=~is_exact)
 
 
-def _text_keys(rows: Rows, name: str, text: pa.Array) -> pa.Array:
-    """R's `1e+05`, and NumPy's `7.000000000000000000e+00`, are integers with all their digits."""
+def _text_keys(rows: Rows, name: str, text: pa.Array, beside: Sequence[str]) -> pa.Array:
+    """R's `1e+05` and NumPy's `7.000000000000000000e+00` are integers. So is pandas's `7.0`, unless
+    other keys have fractions, as the codes `250.0` and `250.1` do."""
     content: Any = np.frombuffer(text.buffers()[2] or b"", np.uint8)  # faster to search than `text`
     if content.max(initial=0) > 127:
         at = np.flatnonzero(matches(text, r"[\x{a0}\x{2000}-\x{200b}\x{202f}\x{feff}]"))
         note = "keys with an unusual space, which are not those with a plain one"
         rows.note(rows.numbers[at], note, shown(text.take(at[:1]).to_pylist()))
-    if not rows.style or ord("+") not in content:
+    if rows.style and ord("#") in content:
+        is_error = matches(text, f"^{SPREADSHEET_ERROR}$")
+        rows.reject(is_error, f"{name!r} is a spreadsheet's error", text)
+    is_float = np.zeros(len(text), np.bool_)
+    if rows.style and ord("+") in content:
+        is_float = matches(text, _SCIENTIFIC)
+    if rows.style and ord(".") in content and pc.ends_with(text, ".0").true_count:
+        others = filter(is_string, (rows.columns[other] for other in beside))
+        if not any(matches(keys, r"^-?\d+\.([1-9]|\d\d+)$").any() for keys in (text, *others)):
+            is_float = is_float | matches(text, _POINT_ZERO)
+    if not is_float.any():
         return text
-    written = pc.replace_substring(pc.if_else(matches(text, _SCIENTIFIC), text, None), ",", ".")
+    written = pc.replace_substring(pc.if_else(is_float, text, None), ",", ".")
     floats = np.asarray(written.cast(pa.float64()))
-    is_full = matches(written, r"\d{15}") & (abs(floats) <= 2**53)
+    is_full = matches(written, r"\d{15}|\.0$") & (abs(floats) <= 2**53)
     is_rounded = (abs(floats) >= _ROUNDED_FROM) & ~is_full
     rows.reject(is_rounded, f"{name!r} has lost digits, as in a spreadsheet", text, _LOST_DIGITS)
     is_integer = (floats == np.rint(floats)) & ~is_rounded

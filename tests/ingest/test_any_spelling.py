@@ -116,7 +116,7 @@ def test_any_text_is_read_or_refused_with_a_message(text, table, write):
             GraphSpec(edges=[table]) if is_edges else GraphSpec(nodes={"node": table}), None
         )
         opened = edges[0] if is_edges else nodes["node"]
-        reader = Reader(opened.spec, opened.roles, skip_bad=True)
-        for rows in reader.rows(opened.source.pieces[0]):
+        reader = Reader(opened.spec, opened.source, opened.roles, skip_bad=True)
+        for rows in reader.rows():
             typed, _ = reader.typed(rows, {})
             assert all(len(column) == len(typed.good) for column in typed.columns.values())

@@ -62,14 +62,14 @@ def test_ends_meet_nodes_of_another_storage_type(build, write):
         build(pa.table({"src": [7.0, 9.5], "dst": [1, 2]}))
     with pytest.raises(InputError, match="line 1: '1' is not in the node table.*'007'"):
         build(write("007,7\n"), nodes=pa.table({"id": [7]}))
-    with pytest.raises(InputError, match=r"keys are text such as '7\.0' \(found 7\)"):
-        build(write("7,7\n"), nodes=write("id\n7.0\n", "n.csv"))
+    with pytest.raises(InputError, match=r"keys are text such as '7\.00' \(found 7\)"):
+        build(write("7,7\n"), nodes=write("id\n7.00\n", "n.csv"))
 
 
 def test_likely_slips_are_remarked_on(build, write):
     remarks = build(write("src,dst\n1,2\n2,3\nTotal,5\n")).remarks()
     assert remarks["words among numbers, which make all of them text"].example == "'Total'"
-    for text, pair in (("12,12.0", "['12', '12.0']"), ("ann,Ann", "['Ann', 'ann']")):
+    for text, pair in (("12,012", "['012', '12']"), ("ann,Ann", "['Ann', 'ann']")):
         [remark] = build(write(f"src,dst\n{text}\n")).remarks().values()
         assert remark.example == pair
 

@@ -31,6 +31,14 @@ def test_json_lines(build, write, chunked):
             build(write(f"{text}\n{last}"), src="who.id", dst="to")
 
 
+def test_json_lines_below_a_comment_and_with_pythons_nan(build, write):
+    rows = [{"src": "NaN", "dst": "b", "f": float("nan")}, {"src": "b", "dst": "c", "f": 2}]
+    text = "```json\n// exported\n" + "\n".join(map(json.dumps, rows)) + "\n```"
+    stored = build(write(text), edge_attr="f")
+    assert stored.pairs() == [("NaN", "b"), ("b", "c")]
+    np.testing.assert_array_equal(stored.edge("edge_attr"), [[np.nan], [2]])
+
+
 @pytest.mark.parametrize(
     ("content", "kind"),
     [('[\n {"a": 1}]', "one JSON document"), ("<?xml ?>", "XML"), (b"\x1f\x8b\x08", "compressed")],

@@ -132,5 +132,5 @@ def test_columns_and_codes_mean_the_same_in_every_split(options, build, write, t
     assert stored.edge("edge_attr").tolist() == [[1, 2]] * 3
     assert stored.edge("edge_type").tolist() == [0, 1, 1]
     write("head,relation,tail,f_a,f_c\nc,likes,a,1,2\n", "kg/test.csv")
-    with pytest.raises(InputError, match="f_c.*first split.*f_b"):
+    with pytest.raises(InputError, match="f_c.*first file.*f_b"):
         build(triples=tmp_path / "kg", **options)

@@ -36,6 +36,7 @@ SAME = {
     "title above numbers": "My edges\n" + PLAIN.partition("\n")[2],
     "Excel's separator line": "sep=;\n" + PLAIN.replace(",", ";"),
     "padded quotes": re.sub(r"[^,\n]+", r' "\g<0>" ', PLAIN),
+    "Markdown's fence": f"```csv\n{PLAIN}```\n",
     "capitals": PLAIN.upper(),
     "trailing commas": PLAIN.replace("\n", ",\n"),
     "quoted": "".join('"' + line.replace(",", '","') + '"\n' for line in PLAIN.split()),
@@ -183,8 +184,10 @@ def test_another_header_in_a_folder_is_no_edge(build, write, tmp_path):
     write("src,dst\nann,bo\n", "edges/a.csv")
     write("cy,di\nbo,cy\n", "edges/b.csv")
     assert len(build(tmp_path / "edges").pairs()) == 3
-    write("source,target\nbo,cy\n", "edges/c.csv")
-    with pytest.raises(InputError, match="c.csv' has no column 'src': it has 'source'"):
+    write("target,source\nbo,cy\n", "edges/c.csv")
+    assert build(tmp_path / "edges").pairs()[3:] == [("cy", "bo")]
+    write("user,item\nbo,cy\n", "edges/c.csv")
+    with pytest.raises(InputError, match="c.csv' has no column 'src': it has 'user'"):
         build(tmp_path / "edges")
 
 
@@ -239,6 +242,26 @@ def test_errors_count_every_line(build, write, chunked):
 def test_a_file_without_line_ends_is_refused(build, write):
     with pytest.raises(InputError, match="line of more than"):
         build(write("1," * records.MAX_LINE))
+
+
+def test_a_later_header_counts_where_the_first_file_has_none(build, write, tmp_path):
+    write("1,2\n", "edges/a.csv")
+    write("dst,src\n3,2\n", "edges/b.csv")
+    assert build(tmp_path / "edges").pairs() == [(1, 2), (2, 3)]
+
+
+def test_a_markdown_fence_is_no_node(build, write):
+    nodes = write("```csv\nid\n1\n3\n20\n```\n", "nodes.csv")
+    assert build(write(PLAIN), nodes=nodes).keys() == [1, 3, 20]
+    assert build(write("src,dst\n```a,`b`\n")).pairs() == [("```a", "`b`")]
+
+
+@pytest.mark.parametrize("error", ["#DIV/0!", "#REF!", "#NAME?", "#N/A"])
+def test_a_spreadsheets_error_is_no_comment_and_no_key(error, build, write):
+    file = write(f"{error},1\n2,3\n3,4\n")
+    with pytest.raises(InputError, match="line 1: '1' is (missing|a spreadsheet's error)"):
+        build(file)
+    assert build(file, skip_bad_rows=True).summary["skipped_rows"] == 1
 
 
 def test_a_folder_is_read_in_natural_order_by_column_name(build, write, tmp_path):

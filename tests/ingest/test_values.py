@@ -51,6 +51,11 @@ def test_a_mark_that_may_be_either_is_not_guessed(field, delimiter, build, nodes
     assert (found.pop(field[1]), *found.values()) == (1.25, 1250)
 
 
+def test_a_typeset_minus_is_a_minus(build, nodes):
+    stored = build(EDGES, nodes=nodes("\N{MINUS SIGN}1.5", "2", "3"), x="v")
+    assert stored.node("x")[0] == -1.5
+
+
 def test_weights_and_times_take_decimal_commas(build, write):
     stored = build(write("a;b;w;t\n1;2;0,5;10,25\n2;3;2;11\n"), weight="w", time="t")
     assert stored.edge("edge_weight").tolist() == [0.5, 2]
@@ -140,12 +145,18 @@ def test_a_class_that_may_be_none_is_not_guessed(build, nodes):
         pa.array([Decimal(7), Decimal(100_000)], pa.decimal128(38, 10)),
         pa.array([Decimal(7), Decimal(100_000)], pa.decimal64(9, 0)),
         "7,7\n1e+05,100000\n",
+        "7.0,7\n100000.0,100000\n",
         f"{7:.18e} {7:.18e}\n{1e5:.18e} {1e5:.18e}\n",
     ],
 )
 def test_integer_keys_in_other_forms(keys, build, write):
     edges = write(keys) if isinstance(keys, str) else pa.table({"a": keys, "b": keys})
     assert build(edges).pairs() == [(7, 7), (100_000, 100_000)]
+
+
+def test_codes_with_fractions_keep_their_point_zero(build, write):
+    stored = build(write("src,dst\n250.0,250.1\n250,250.0\n"))
+    assert stored.pairs() == [("250.0", "250.1"), ("250", "250.0")]
 
 
 def test_uuid_keys_are_their_text(build, tmp_path):
@@ -155,7 +166,7 @@ def test_uuid_keys_are_their_text(build, tmp_path):
     assert build(file).pairs() == [tuple(map(str, keys))]
 
 
-@pytest.mark.parametrize("key", ["1.23457E+18", "1,23457E+11", "1e+15", 2.0**60])
+@pytest.mark.parametrize("key", ["1.23457E+18", "1,23457E+11", "1e+15", f"{2**53 + 2}.0", 2.0**60])
 def test_keys_that_lost_digits_are_refused_without_advice_to_skip(key, build, write):
     text = f"src;dst\n1;2\n2;3\n{key};1\n"
     edges = (
