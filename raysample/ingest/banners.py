@@ -4,6 +4,7 @@ import io
 import re
 from typing import NamedTuple
 
+from raysample.ingest.header import Line
 from raysample.ingest.rows import InputError
 from raysample.store.location import Location
 
@@ -45,16 +46,23 @@ def from_comments(file: Location, first_line: str, size_line: str) -> Banner:
     return Banner(symmetry == "symmetric", rows != columns, entries, (rows, columns), names)
 
 
-def from_counts(first: list[str], rows: list[list[str]], are_all: bool) -> Banner | None:
-    """If the first row may be `n m` or `n n m`, above m edges among n nodes. `rows` are the first
-    edges, of which none may have the row's greater number as an end."""
-    fields = [*first, *(end for row in rows for end in row[:2])]
-    if not rows or len(first) not in (2, 3) or first[0] != first[-2]:
+def from_counts(lines: list[Line], are_all: bool) -> Banner | None:
+    """If the first line is `n m` or `n n m`, above m edges among n nodes, of which none has the
+    line's greater number as an end."""
+    top, *below = lines
+    counts, ends = top.fields, [end for line in below for end in line.fields[:2]]
+    if not below or len(counts) not in (2, 3) or counts[0] != counts[-2]:
         return None
-    if not all(re.fullmatch("[0-9]{1,18}", field) for field in fields):
+    if not all(re.fullmatch("[0-9]{1,18}", field) for field in counts + ends):
         return None
-    num_nodes, num_edges, ends = int(first[0]), int(first[-1]), set(map(int, fields[len(first) :]))
-    has_edges = num_edges == len(rows) if are_all else num_edges > len(rows)
-    has_nodes = max(ends) <= num_nodes <= num_edges + 1 and len(ends) <= num_nodes
-    is_beyond = max(ends) < max(num_nodes, num_edges)
-    return Banner(num_rows=num_edges) if has_edges and has_nodes and is_beyond else None
+    num_nodes, num_edges, keys = int(counts[0]), int(counts[-1]), set(map(int, ends))
+    has_edges = num_edges == len(below) if are_all else num_edges > len(below)
+    has_nodes = max(keys) <= num_nodes <= num_edges + 1 and len(keys) <= num_nodes
+    if not (has_edges and has_nodes and max(keys) < max(num_nodes, num_edges)):
+        return None
+    if num_edges > max(num_nodes, 3):
+        return Banner(num_rows=num_edges)
+    if " " in top.text:  # the counts of a tiny graph or of a tree may be an edge, as atop a chain
+        remedy = f"Pass --no-header or --skip-lines {top.number}."
+        raise top.doubt(f"may be an edge or the graph's counts. {remedy}")
+    return None

@@ -2,6 +2,7 @@
 one way that they can be read. Where they leave two, the user says."""
 
 import re
+from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 
@@ -61,7 +62,7 @@ def find_layout(
         has_header = spec.header
     elif is_adjacency:
         has_header = header.declares_names(rows[0], asked)
-    elif edges and not earlier and (counts := _counts(lines, is_whole)):
+    elif edges and not earlier and (counts := banners.from_counts(lines, is_whole)):
         banner, lines, has_header = counts, lines[1:], False
     else:
         if edges and not earlier and not (edges.x or edges.time or edges.weight):
@@ -69,14 +70,14 @@ def find_layout(
         lines, has_header = _table(lines, spec, asked, earlier)
 
     first = lines[0]
-    decimal = spec.decimal or numbers.decimal_mark([line.fields for line in lines])
+    decimal = spec.decimal or numbers.decimal_mark([f for line in lines for f in line.fields])
     style = Style(dialect.delimiter, decimal or (earlier.style.decimal if earlier else None))
-    names = [""] * max(len(first.fields), header.usual_width(lines))
-    layout = Layout(dialect, first.number - 1, names, style, None, banner, is_adjacency)
+    layout = Layout(dialect, first.number - 1, first.fields, style, None, banner, is_adjacency)
     if has_header:
         layout = _with_header(layout, lines)
     else:
-        if spec.delimiter is None and len(names) > 1:
+        layout = replace(layout, names=[""] * max(len(first.fields), header.usual_width(lines)))
+        if spec.delimiter is None and len(layout.names) > 1:
             _check_delimiter(lines, dialect.delimiter)
         if spec.comments is None and not header.VALUE.fullmatch(first.fields[0]):
             check_comments(file, comments, layout)
@@ -145,7 +146,7 @@ def _delimiter(lines: Collection[str], spec: TableSpec) -> str:
     text = "\n".join(lines)
     text = re.sub(r'"(?<![^\s;,|"]")[^"]*("|\Z)', "value", text) if spec.quotes else text
     found = [line.strip(" ") for line in text.split("\n")]
-    counts = {mark: sum(mark in line for line in found) for mark in _DELIMITERS + BLANKS}
+    counts = Counter(mark for line in found for mark in _DELIMITERS + BLANKS if mark in line)
     best = max(_DELIMITERS, key=counts.__getitem__)
     return BLANKS if 2 * counts[best] < len(found) < 2 * counts[BLANKS] else best
 
@@ -175,18 +176,6 @@ def check_comments(file: Location, comments: dict[int, str], layout: Layout) -> 
                 f"{file}, line {number}: {shown(line)} may be a comment or a row. Pass --comments "
                 f"'{line[0]}' if such lines are comments, or --comments '' if they are rows."
             )
-
-
-def _counts(lines: list[Line], is_whole: bool) -> Banner | None:
-    """Counts like those of a tiny graph or of a tree may also be an edge, as atop a chain."""
-    first, *below = lines
-    counts = banners.from_counts(first.fields, [line.fields for line in below], is_whole)
-    if counts is None or int(first.fields[-1]) > max(int(first.fields[0]), 3):
-        return counts
-    if " " in first.text:
-        remedy = f"Pass --no-header or --skip-lines {first.number}."
-        raise first.doubt(f"may be an edge or the graph's counts. {remedy}")
-    return None
 
 
 def _check_is_edge_list(lines: list[Line]) -> None:

@@ -1,5 +1,6 @@
 """The one table of the names that columns usually have."""
 
+import functools
 import itertools
 import re
 from collections.abc import Sequence
@@ -53,6 +54,7 @@ def _word(name: str) -> str:
     return re.sub(r"[-_. ]", "", (_part(name, "role") or untyped(name)).lower())
 
 
+@functools.lru_cache(4096)  # each file of a folder has the same names
 def _fits(name: str, pattern: str) -> bool:
     return bool(re.fullmatch(pattern, _word(name)))
 

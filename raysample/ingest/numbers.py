@@ -25,11 +25,11 @@ _EITHER = r"^[-+]?[1-9]\d{0,2}[%s]\d{3}$"  # a fraction, or thousands
 _DECIMAL = "Pass --decimal ',' or --decimal '.' for the mark before a fraction."
 
 
-def decimal_mark(rows: list[list[str]]) -> str | None:
+def decimal_mark(fields: list[str]) -> str | None:
     """The one that some of the fields have beyond doubt."""
     for mark, number in _WRITTEN.items():
-        fields = (field for row in rows for field in row if field.count(mark) == 1)
-        if any(re.match(number, field) and not re.match(_EITHER % mark, field) for field in fields):
+        marked = (field for field in fields if mark in field and field.count(mark) == 1)
+        if any(re.match(number, field) and not re.match(_EITHER % mark, field) for field in marked):
             return mark
     return None
 

@@ -184,15 +184,15 @@ def joined(texts: pa.Array) -> pa.Buffer:
 
 def parse(
     texts: pa.Array, dialect: Dialect, width: int, wanted: Sequence[int], nulls: Sequence[str] = ()
-) -> tuple[list[pa.Array], list[int]]:
-    """The `wanted` columns as text, and the records that have more than `width` fields, which are
-    left out. A field is null where a short record lacks it, or if it is among `nulls`, unquoted."""
-    too_long: list[int] = []
+) -> tuple[list[pa.Array], Array]:
+    """The `wanted` columns as text, and which records have more than `width` fields. Those are all
+    null, as is a field that a short record lacks, or that is among `nulls` without quotes."""
+    is_long = np.zeros(len(texts), np.bool_)
     if not len(texts):
-        return [texts] * len(wanted), too_long
+        return [texts] * len(wanted), is_long
 
     def leave_out(row: Any) -> str:
-        too_long.append(row.number - 1)
+        is_long[row.number - 1] = True
         return "skip"
 
     content = joined(pa.concat_arrays([texts, pa.array([""])]))
@@ -217,7 +217,9 @@ def parse(
             quoted_strings_can_be_null=False,
         ),
     )
-    return [column.combine_chunks() for column in table.columns], too_long
+    if is_long.any():
+        table = table.take(pa.array(np.cumsum(~is_long) - 1, mask=is_long))
+    return [column.combine_chunks() for column in table.columns], is_long
 
 
 def fields_of(texts: pa.Array, dialect: Dialect) -> list[list[str]]:

@@ -45,14 +45,14 @@ def expected_names(spec: TableSpec) -> set[str]:
 
 
 def select(spec: TableSpec, source: Source, like: Roles | None = None) -> Roles:
-    """The columns of each role. A later file's must mean what those of the first do (`like`)."""
+    """The columns of each role. A later file has those of the first (`like`), by their names; only
+    a split's file, or one that names its own ends, may have others."""
     if like is None:
         return _chosen(spec, source)
     names, title = source.names, source.title
     taken = [name for columns in like.values() for name in columns]
     has_them = all(not name.isdigit() and matching(name, names) for name in taken)
-    may_differ = isinstance(spec.file, SplitFiles) or ("src" in like and named_ends(names))
-    if has_them or not may_differ:
+    if has_them or not (isinstance(spec.file, SplitFiles) or _has_own_ends(names, like)):
         return {
             role: tuple(n if n == ROW_NUMBER else column(n, names, title) for n in columns)
             for role, columns in like.items()
@@ -69,6 +69,12 @@ def select(spec: TableSpec, source: Source, like: Roles | None = None) -> Roles:
             )
         roles[role] = tuple(column(name, names, title) for name in there)
     return roles
+
+
+def _has_own_ends(names: Sequence[str], like: Roles) -> bool:
+    """Under a header that names no ends, the first file may be another table, such as the nodes."""
+    ends = like.get("src", ()) + like.get("dst", ())
+    return bool(named_ends(names) and (named_ends(ends) or "".join(ends).isdigit()))
 
 
 def _chosen(spec: TableSpec, source: Source) -> Roles:

@@ -17,6 +17,7 @@ from raysample.ingest.pieces import Map, plain
 from raysample.ingest.records import Block, Dialect, Records, parse, read_blocks, records_of
 from raysample.ingest.rows import InputError, Rows
 from raysample.ingest.spec import TableSpec
+from raysample.ingest.values import with_nulls
 from raysample.store.location import Location
 
 _NULLS = ("\\N", "#N/A")  # as databases and Excel write them
@@ -51,11 +52,10 @@ class TextFile:
         blanks = " \t" if block.has('"') else " \t".replace(layout.dialect.delimiter, "")
         is_padded = block.has(blanks) or block.spans_lines or not block.content.isascii()
         missing = [word.strip() for word in (self.spec.missing or "").split(",")]
-        nulls = [word for word in (*_NULLS, *missing) if block.has(word[:1])]
+        nulls = ["", *(word for word in (*_NULLS, *missing) if block.has(word[:1]))]
         for name, values in zip(columns, self._fields(rows, texts, columns)):
             values = pc.utf8_trim_whitespace(values) if is_padded else values
-            is_null = pc.is_in(values, pa.array(["", *nulls])) if nulls else pc.equal(values, "")
-            rows.columns[name] = pc.if_else(is_null, None, values) if is_null.true_count else values
+            rows.columns[name] = with_nulls(values, nulls)
         return rows
 
     def _fields(self, rows: Rows, texts: pa.Array, columns: Sequence[str]) -> list[pa.Array]:
@@ -66,15 +66,10 @@ class TextFile:
         filled = texts  # without the empty fields at its end, a row may not be too long
         if dialect.delimiter != records.BLANKS:
             filled = pc.ascii_rtrim(texts, " \t" + dialect.delimiter)
-        (*found, last), too_long = parse(filled, dialect, width, wanted, nulls)
-        if too_long:
-            is_long = np.isin(np.arange(len(texts)), too_long)
-            rows.reject(is_long, f"the row has more than {width} fields", texts)
-            (*found, last), _ = parse(
-                pc.if_else(is_long, "", filled), dialect, width, wanted, nulls
-            )
+        (*found, last), is_long = parse(filled, dialect, width, wanted, nulls)
+        rows.reject(is_long, f"the row has more than {width} fields", texts)
         if last.null_count and not nulls:
-            is_short = np.asarray(pc.and_(last.is_null(), pc.equal(filled, texts)))
+            is_short = np.asarray(pc.and_(last.is_null(), pc.equal(filled, texts))) & ~is_long
             rows.note(rows.numbers[is_short], "short rows, whose missing fields are null")
         return found
 

@@ -2,7 +2,6 @@
 
 import contextlib
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -17,6 +16,7 @@ INT64 = np.iinfo(np.int64)
 _INTEGER = r"^(0|-?[1-9][0-9]{0,18})$"
 _SCIENTIFIC = r"^-?\d([.,]\d+)?[eE]\+\d+$"
 _POINT_ZERO = r"^(0|-?[1-9]\d*)\.0$"
+_FRACTION = r"^-?\d+\.([1-9]|\d\d+)$"
 _ROUNDED_FROM = 1e11  # where a spreadsheet starts to show an integer as 1.23457E+11
 _LOST_DIGITS = "Different nodes would merge: export the keys again, as text or integers."
 
@@ -37,6 +37,12 @@ def most_match(text: pa.Array, pattern: str) -> bool:
     """Of the first values."""
     found = matches(text.drop_null()[:100], pattern)
     return bool(found.any() and 2 * found.sum() >= len(found))
+
+
+def with_nulls(text: pa.Array, words: Sequence[str]) -> pa.Array:
+    """With null in place of these words."""
+    is_null = pc.is_in(text, pa.array(words)) if words[1:] else pc.equal(text, words[0])
+    return pc.if_else(is_null, None, text) if is_null.true_count else text
 
 
 def cast(rows: Rows, name: str, values: pa.Array, to: pa.DataType, wanted: str) -> pa.Array:
@@ -74,8 +80,8 @@ def keys(rows: Rows, name: str, may_lack: bool = False, beside: Sequence[str] = 
         values = narrowed(whole.cast(pa.string()), may_be_numbers=True)
     elif not pa.types.is_integer(given.type) or is_past_int64(given).any():
         values = cast(rows, name, given, pa.string(), "integers or text")
-        values = values if rows.style else pc.if_else(pc.equal(values, ""), None, values)
-        values = _text_keys(rows, name, values, beside)
+        values = _text_keys(rows, name, values, beside) if rows.style else with_nulls(values, [""])
+        _note_spaces(rows, values)
     if values.null_count and not may_lack:
         rows.reject(values.is_null(), f"{name!r} is missing")
     return values
@@ -90,23 +96,29 @@ def _whole_floats(rows: Rows, name: str, given: pa.Array) -> pa.Array:
     return pa.array(np.where(is_exact, floats, 0).astype(np.int64), mask=~is_exact)
 
 
-def _text_keys(rows: Rows, name: str, text: pa.Array, beside: Sequence[str]) -> pa.Array:
-    """R's `1e+05` and NumPy's `7.000000000000000000e+00` are integers. So is pandas's `7.0`, unless
-    other keys have fractions, as the codes `250.0` and `250.1` do."""
-    content: Any = np.frombuffer(text.buffers()[2] or b"", np.uint8)  # faster to search than `text`
-    if content.max(initial=0) > 127:
+def _content(text: pa.Array) -> bytes:
+    """All its values in a row, which is far faster to search than `text` is."""
+    return bytes(text.buffers()[2] or b"")
+
+
+def _note_spaces(rows: Rows, text: pa.Array) -> None:
+    if not _content(text).isascii():
         at = np.flatnonzero(matches(text, r"[\x{a0}\x{2000}-\x{200b}\x{202f}\x{feff}]"))
         note = "keys with an unusual space, which are not those with a plain one"
         rows.note(rows.numbers[at], note, shown(text.take(at[:1]).to_pylist()))
-    if rows.style and ord("#") in content:
+
+
+def _text_keys(rows: Rows, name: str, text: pa.Array, beside: Sequence[str]) -> pa.Array:
+    """R's `1e+05` and NumPy's `7.000000000000000000e+00` are integers. So is pandas's `7.0`, unless
+    other keys have fractions, as the codes `250.0` and `250.1` do."""
+    content = _content(text)
+    if b"#" in content:
         is_error = matches(text, f"^{SPREADSHEET_ERROR}$")
         rows.reject(is_error, f"{name!r} is a spreadsheet's error", text)
-    is_float = np.zeros(len(text), np.bool_)
-    if rows.style and ord("+") in content:
-        is_float = matches(text, _SCIENTIFIC)
-    if rows.style and ord(".") in content and pc.ends_with(text, ".0").true_count:
-        others = filter(is_string, (rows.columns[other] for other in beside))
-        if not any(matches(keys, r"^-?\d+\.([1-9]|\d\d+)$").any() for keys in (text, *others)):
+    is_float = matches(text, _SCIENTIFIC) if b"+" in content else np.zeros(len(text), np.bool_)
+    if b"." in content and pc.ends_with(text, ".0").true_count:
+        others = filter(is_string, (rows.columns[other] for other in beside if other != name))
+        if not any(matches(keys, _FRACTION).any() for keys in (text, *others)):
             is_float = is_float | matches(text, _POINT_ZERO)
     if not is_float.any():
         return text

@@ -250,6 +250,13 @@ def test_a_later_header_counts_where_the_first_file_has_none(build, write, tmp_p
     assert build(tmp_path / "edges").pairs() == [(1, 2), (2, 3)]
 
 
+def test_a_node_table_in_the_edges_folder_is_no_edge_list(build, write, tmp_path):
+    write("id,age\n1,20\n", "edges/authors.csv")
+    write("src,dst\n1,2\n", "edges/citations.csv")
+    with pytest.raises(InputError, match="citations.csv' has no column 'id'"):
+        build(tmp_path / "edges")
+
+
 def test_a_markdown_fence_is_no_node(build, write):
     nodes = write("```csv\nid\n1\n3\n20\n```\n", "nodes.csv")
     assert build(write(PLAIN), nodes=nodes).keys() == [1, 3, 20]
