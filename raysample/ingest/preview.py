@@ -48,9 +48,11 @@ class _Start:
         for member in given.members:
             splits.setdefault(member.split, []).append(member)
         found = (_first_chunk(given, members, skip_bad, scratch) for members in splits.values())
-        table = Staged.of(given, [chunk for chunk in found if chunk])
+        chunks = list(filter(None, found))
+        table = Staged.of(given, [_scaled(chunk, scale) for chunk, scale in chunks])
         table.check_has_rows()
-        return cls(given, table, table.chunks[0].rows(skip_bad).columns)
+        first = next(chunk for chunk, _ in chunks if chunk.count)
+        return cls(given, table, first.rows(skip_bad).columns)
 
     @property
     def is_counted(self) -> bool:
@@ -92,8 +94,8 @@ def _plain(role: str, column: pa.Array) -> pa.Array:
 
 def _first_chunk(
     given: Input, members: list[Member], skip_bad: bool, scratch: Location
-) -> Chunk | None:
-    """Its `count` is an estimate for all the files."""
+) -> tuple[Chunk, float] | None:
+    """With an estimate of how many times as many rows all the files have."""
     for source, roles, split in members:
         reader = Reader(given.spec, source, roles, skip_bad, split, given.keeps_positions)
         if first := next((rows for rows in reader.rows() if len(rows.numbers)), None):
@@ -107,7 +109,10 @@ def _first_chunk(
     elif source.file:
         num_lines = _num_lines(source.file, sum(member.source.size for member in members))
         total *= max(num_lines / first.numbers[-1], 1)
-    chunk, scale = reader.chunk(scratch, {}, first), total / num_read
+    return reader.chunk(scratch, {}, first), total / num_read
+
+
+def _scaled(chunk: Chunk, scale: float) -> Chunk:
     return replace(chunk, count=round(chunk.count * scale), loops=round(chunk.loops * scale))
 
 
@@ -151,7 +156,8 @@ def _pretend(
             if node_type == name
         ]
         count = nodes[name].table.count if name in nodes else _num_keys(ends)
-        is_timed = name in nodes and "time" in nodes[name].table.roles
+        described = spec.nodes.get(name)
+        is_timed = described and (described.time is not None or described.time_from)
         staging.nodes[name] = Nodes(name, Numbering(count), np.empty(0) if is_timed else None)
     for table, start in zip(spec.edges, edges):
         staging.edges.append(Edges.of(table, start.given, start.table, spec.reverse))

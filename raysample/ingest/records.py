@@ -173,7 +173,7 @@ def _with_single_spaces(block: Block) -> Block:
     content = np.frombuffer(block.content.replace(b"\t", b" "), np.uint8)
     is_space = content == ord(" ")
     is_spare = is_space[1:] & is_space[:-1]
-    kept = content.compress(np.append(True, ~is_spare)) if is_spare.any() else content
+    kept = content[np.append(True, ~is_spare)] if is_spare.any() else content
     return Block(kept.tobytes(), block.first_line)
 
 

@@ -109,14 +109,14 @@ def _note_spaces(rows: Rows, text: pa.Array) -> None:
 
 
 def _text_keys(rows: Rows, name: str, text: pa.Array, beside: Sequence[str]) -> pa.Array:
-    """R's `1e+05` and NumPy's `7.000000000000000000e+00` are integers. So is pandas's `7.0`, unless
-    other keys have fractions, as the codes `250.0` and `250.1` do."""
+    """R's `1e+05` and NumPy's `7.000000000000000000e+00` are integers. So is pandas's `7.0` among
+    whole numbers, though not among words, or among codes such as `250.0` and `250.1`."""
     content = _content(text)
     if b"#" in content:
         is_error = matches(text, f"^{SPREADSHEET_ERROR}$")
         rows.reject(is_error, f"{name!r} is a spreadsheet's error", text)
     is_float = matches(text, _SCIENTIFIC) if b"+" in content else np.zeros(len(text), np.bool_)
-    if b"." in content and pc.ends_with(text, ".0").true_count:
+    if b"." in content and most_match(text, NUMBER) and pc.ends_with(text, ".0").true_count:
         others = filter(is_string, (rows.columns[other] for other in beside if other != name))
         if not any(matches(keys, _FRACTION).any() for keys in (text, *others)):
             is_float = is_float | matches(text, _POINT_ZERO)

@@ -42,6 +42,21 @@ def test_it_estimates_from_the_start_alone(name, write, tmp_path, monkeypatch):
     assert estimate == pytest.approx({field: built[field] for field in estimate}, rel=0.1)
 
 
+def test_it_counts_references_reverses_and_splits_as_a_build_does(write, tmp_path):
+    write("id,day,tags\nb,20,x|y\na,10,x\n", "orders.csv")
+    write("id,order\n7,b\n5,a\n6,a\n", "lines.csv")
+    lines = 'file = "lines.csv"\nreferences = { order = "orders" }\ntime_from = "order"'
+    orders = 'file = "orders.csv"\ntime = "day"\nlists = "tags"'
+    config = write(f"reverse = true\n[nodes.lines]\n{lines}\n[nodes.orders]\n{orders}", "g.toml")
+    write("0 r 1\n1 r 2\n2 r 2\n", "kg/train.txt")
+    write("2 s 0\n", "kg/test.txt")
+    for options in ({"config": config}, {"triples": tmp_path / "kg", "undirected": True}):
+        estimate = build_graph(tmp_path / "g", **options, dry_run=True)["estimate"]
+        built = build_graph(tmp_path / "g", **options, overwrite=True)
+        for field in ("num_nodes", "num_edges"):
+            assert estimate[field] == built[field]
+
+
 def test_it_follows_an_earlier_build_and_stops_where_a_build_would(write, tmp_path):
     build_graph(store := tmp_path / "g", pa.table({"a": [1], "b": [2], "t": [5]}), time="t")
     preview = build_graph(store, write("t,b,a\n6,4,3\n"), append=True, dry_run=True)

@@ -154,9 +154,12 @@ def test_integer_keys_in_other_forms(keys, build, write):
     assert build(edges).pairs() == [(7, 7), (100_000, 100_000)]
 
 
-def test_codes_with_fractions_keep_their_point_zero(build, write):
-    stored = build(write("src,dst\n250.0,250.1\n250,250.0\n"))
-    assert stored.pairs() == [("250.0", "250.1"), ("250", "250.0")]
+@pytest.mark.parametrize(
+    "pairs", [[("250.0", "250.1"), ("250", "250.0")], [("2.0", "a"), ("web", "b"), ("net", "c")]]
+)
+def test_keys_among_fractions_or_words_keep_their_point_zero(pairs, build, write):
+    text = "src,dst\n" + "".join(f"{src},{dst}\n" for src, dst in pairs)
+    assert build(write(text)).pairs() == pairs
 
 
 def test_uuid_keys_are_their_text(build, tmp_path):
