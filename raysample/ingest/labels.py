@@ -82,9 +82,9 @@ def neighbors(values: pa.Array, name: str, separator: str | None) -> pa.Array | 
     """A column of destinations as lists of keys, if it has several in a row."""
     if is_list(values):
         return values
-    if not is_string(values):
-        return None
     is_named = means(name, "neighbors")
+    if not is_string(values) or not (is_named or most_match(values, r"^[\[{]")):
+        return None
     if most_match(values, numbers.BRACKETED) or (is_named and most_match(values, r"^[\d\s,;|]+$")):
         return items(numbers.vector_items(values), None)
     return items(values, separator) if is_named or most_match(values, _PRINTED_LIST) else None
