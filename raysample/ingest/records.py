@@ -224,10 +224,10 @@ def parse(
 
 def fields_of(texts: pa.Array, dialect: Dialect) -> list[list[str]]:
     """A few records as lists, each as long as it is."""
-    if pc.match_substring(texts, '"').true_count:
+    if pc.match_substring_regex(texts, '["\ufeff]').true_count:
         width = 1 + pc.max(pc.count_substring(texts, dialect.delimiter)).as_py()
         columns, _ = parse(texts, dialect, width, range(width))
         rows = list(zip(*(column.to_pylist() for column in columns)))
-    else:  # to start the parser takes longer than to read a small file
+    else:  # nothing for the parser to take off, and its start costs more than a small file
         rows = pc.split_pattern(texts, dialect.delimiter).to_pylist()
     return [[field.strip() for field in row if field is not None] for row in rows]

@@ -114,8 +114,10 @@ def test_a_spelling_that_the_sample_lacks_is_read(build, write):
     assert set(stored.edge("time")) == {DAYS[0]}
 
 
-def test_naming_utf8_keeps_no_byte_order_mark(build, write):
-    assert build(write("\ufeff" + PLAIN), src="src", encoding="UTF8").pairs() == PAIRS
+@pytest.mark.parametrize("encoding", ["UTF8", "utf-16-le"])
+def test_naming_an_encoding_keeps_no_byte_order_mark(encoding, build, write):
+    file = write(f"\ufeff{PLAIN}".encode(encoding))
+    assert build(file, src="src", encoding=encoding).pairs() == PAIRS
 
 
 @pytest.mark.parametrize(("name", "codec"), [("e.gz", gzip), ("e.CSV.GZ", gzip), ("e.xz", lzma)])
