@@ -1,5 +1,6 @@
 """Pieces of text: delimited values, adjacency lists and JSON lines."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -16,9 +17,12 @@ from raysample.ingest.pieces import Map, plain
 from raysample.ingest.records import Block, Dialect, Records, parse, read_blocks, records_of
 from raysample.ingest.rows import InputError, Rows
 from raysample.ingest.spec import TableSpec
+from raysample.ingest.values import with_nulls
 from raysample.store.location import Location
 
 _NULLS = ("\\N", "#N/A")  # as databases and Excel write them
+JSON_START = rb'(\s*([#/]|```)[^\r\n]*+)*\s*\{ *"'  # an object, below any comments
+_STRING_OR_NAN = re.compile(r'("(?:[^"\\\n]|\\.)*+")|NaN')  # JSON lacks Python's NaN
 
 
 @dataclass(frozen=True)
@@ -28,7 +32,7 @@ class TextFile:
     layout: Layout
     spec: TableSpec  # without its files
 
-    def read(self, columns: Sequence[str], skip_bad: bool, run: Map = map) -> Iterator[Rows]:
+    def read(self, columns: Sequence[str], skip_bad: bool, run: Map) -> Iterator[Rows]:
         blocks = read_blocks(self.file, self.layout.dialect, self.layout.skip, records.BLOCK)
         return run(partial(self._rows, columns, skip_bad), blocks)
 
@@ -48,11 +52,10 @@ class TextFile:
         blanks = " \t" if block.has('"') else " \t".replace(layout.dialect.delimiter, "")
         is_padded = block.has(blanks) or block.spans_lines or not block.content.isascii()
         missing = [word.strip() for word in (self.spec.missing or "").split(",")]
-        nulls = [word for word in (*_NULLS, *missing) if block.has(word[:1])]
+        nulls = ["", *(word for word in (*_NULLS, *missing) if block.has(word[:1]))]
         for name, values in zip(columns, self._fields(rows, texts, columns)):
             values = pc.utf8_trim_whitespace(values) if is_padded else values
-            is_null = pc.is_in(values, pa.array(["", *nulls])) if nulls else pc.equal(values, "")
-            rows.columns[name] = pc.if_else(is_null, None, values) if is_null.true_count else values
+            rows.columns[name] = with_nulls(values, nulls)
         return rows
 
     def _fields(self, rows: Rows, texts: pa.Array, columns: Sequence[str]) -> list[pa.Array]:
@@ -63,15 +66,10 @@ class TextFile:
         filled = texts  # without the empty fields at its end, a row may not be too long
         if dialect.delimiter != records.BLANKS:
             filled = pc.ascii_rtrim(texts, " \t" + dialect.delimiter)
-        (*found, last), too_long = parse(filled, dialect, width, wanted, nulls)
-        if too_long:
-            is_long = np.isin(np.arange(len(texts)), too_long)
-            rows.reject(is_long, f"the row has more than {width} fields", texts)
-            (*found, last), _ = parse(
-                pc.if_else(is_long, "", filled), dialect, width, wanted, nulls
-            )
+        (*found, last), is_long = parse(filled, dialect, width, wanted, nulls)
+        rows.reject(is_long, f"the row has more than {width} fields", texts)
         if last.null_count and not nulls:
-            is_short = np.asarray(pc.and_(last.is_null(), pc.equal(filled, texts)))
+            is_short = np.asarray(pc.and_(last.is_null(), pc.equal(filled, texts))) & ~is_long
             rows.note(rows.numbers[is_short], "short rows, whose missing fields are null")
         return found
 
@@ -94,25 +92,32 @@ class JsonLines:
 
     @classmethod
     def open(cls, file: Location, encoding: str) -> JsonLines:
-        dialect = Dialect(encoding=encoding)
-        first = records_of(next(read_blocks(file, dialect, 0, 1 << 20)), dialect)
+        dialect = Dialect(comments="#/", encoding=encoding)
+        first = _json_records(next(read_blocks(file, dialect, 0, 1 << 20)), dialect)
         table = _objects(file, first, pa.schema([]))
         dates = [field.name for field in table.schema if pa.types.is_timestamp(field.type)]
         strings = pa.schema(dict.fromkeys(dates, pa.string()))
         return cls(file, table.flatten().column_names, dialect, strings)
 
-    def read(self, columns: Sequence[str], skip_bad: bool, run: Map = map) -> Iterator[Rows]:
+    def read(self, columns: Sequence[str], skip_bad: bool, run: Map) -> Iterator[Rows]:
         blocks = read_blocks(self.file, self.dialect, 0, records.BLOCK)
         return run(partial(self._rows, columns, skip_bad), blocks)
 
     def _rows(self, columns: Sequence[str], skip_bad: bool, block: Block) -> Rows:
-        objects = records_of(block, self.dialect)
+        objects = _json_records(block, self.dialect)
         found = dict.fromkeys(columns, pa.nulls(len(objects.lines), pa.string()))
         if len(objects.lines):
             table = _objects(self.file, objects, self.strings).flatten()
             for name in found.keys() & table.column_names:
                 found[name] = plain(table[name].combine_chunks())
         return Rows(f"{self.file}, line", objects.lines, found, skip_bad)
+
+
+def _json_records(block: Block, dialect: Dialect) -> Records:
+    if b"NaN" in block.content:
+        text = _STRING_OR_NAN.sub(lambda found: found[1] or "null", block.content.decode())
+        block = Block(text.encode(), block.first_line)
+    return records_of(block, dialect)
 
 
 def _objects(file: Location, objects: Records, schema: pa.Schema) -> pa.Table:
