@@ -102,8 +102,8 @@ class Append:
             _check_names(
                 column, table.columns.get(name), f"{name!r} of {additions.title(schema, table)}"
             )
-            origin = precedent.origin_of(schema, table)
-            if origin and origin.options.get(attributes.HALF) == name and not self.force:
+            kept_as = table.columns[name].narrow if name in table.columns else None
+            if kept_as and kept_as.is_exact and not self.force:
                 _check_is_half(values, f"{name!r} of {additions.title(schema, table)}")
             rows[name] = values[order], column
         return ids[order], rows

@@ -20,7 +20,6 @@ from raysample.store.schema import Column, Remark, TimeKind
 
 MAX_CATEGORIES, MAX_LIST_ITEMS = 100_000, 10_000
 WEIGHT = "edge_weight"
-HALF = "half"  # the option that names the attribute which is float16 because it came so
 
 
 # What becomes of a category or a list's item that an earlier vocabulary lacks. "code": a category

@@ -121,10 +121,8 @@ class Plan:
         for table, asked in zip(schema.tables, compression.planned(schema, self.compress).tables):
             encoding = self.encodings.get(table.id)
             if encoding and encoding.is_half and not asked.columns[name := encoding.x_name].narrow:
-                half = replace(table.columns[name], narrow=Narrow("float16"))
+                half = replace(table.columns[name], narrow=Narrow("float16", is_exact=True))
                 halves.append(replace(table, columns=table.columns | {name: half}))
-                if staged := self.tables.get(table.id):  # a `rev_` type has none
-                    staged.options[attributes.HALF] = name
         return schema.with_tables(halves)
 
     def _narrowest_time(self) -> str:

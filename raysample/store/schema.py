@@ -48,6 +48,7 @@ class Narrow(Struct, frozen=True, omit_defaults=True):
 
     dtype: str
     steps: bytes = b""  # for int8: a scale for each value in a row, and then an offset for each
+    is_exact: bool = False  # whether the values came in this type, so that none was rounded
 
 
 class Column(Struct, frozen=True, omit_defaults=True):
