@@ -32,7 +32,7 @@ from raysample.store.manifest import StoreError
 _NAME = "raysample_stream"  # of its threads and its datasets
 # An execution costs a tenth of a second, so it makes at least this many blocks. The next one starts
 # when fewer are waiting. While the reader has to wait, their number doubles, up to so many bytes
-# and such a share of the node's object store.
+# and such a share of the node's object store. Otherwise it halves again.
 _BLOCKS = 6
 _MOST_BYTES, _MOST_OF_STORE = 512 << 20, 1 / 8
 _PIECES = 16  # into which a ticket is cut when this process samples it
@@ -159,6 +159,8 @@ class _Maker:
             store = cluster.node_resources().get("object_store_memory", 0)
             fitting = int(min(_MOST_BYTES, _MOST_OF_STORE * store) // block_bytes)
             self.blocks = max(min(2 * self.blocks, fitting, 4 * _BLOCKS), _BLOCKS)
+        else:
+            self.blocks = max(self.blocks // 2, _BLOCKS)
         self.is_waited_for = False
         return max(2 * tasks, self.blocks)
 

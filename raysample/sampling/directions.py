@@ -23,9 +23,7 @@ _EDGE_FIELDS = ("edge_index", "e_id", "num_sampled_edges")
 
 
 def facing(partitions: Partitions, options: Options) -> tuple[Partitions, Options]:
-    """What the hop loop is shown. To follow out-edges, the partitions must have them."""
-    if options.direction == "forward":
-        return partitions, options
+    """What the hop loop is shown, of partitions that have out-edges."""
     if isinstance(partitions, LocalPartitions):
         return partitions.facing(options.direction), options.facing
     return cast("Partitions", _Served(partitions, options.direction)), options.facing

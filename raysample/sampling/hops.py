@@ -18,7 +18,10 @@ from raysample.store.schema import Schema
 
 def sample(partitions: Partitions, options: Options, seeds: Seeds, narrow: bool = False) -> Block:
     """Sample around checked seeds. Ids are int64 or, if `narrow`, as small as the graph's own."""
-    block = _along_in_edges(*directions.facing(partitions, options), seeds, narrow)
+    if options.direction == "forward":
+        block = _along_in_edges(partitions, options, seeds, narrow)
+    else:
+        block = _along_in_edges(*directions.facing(partitions, options), seeds, narrow)
     return completed(block, partitions.schema, options)
 
 

@@ -1,13 +1,13 @@
 """One small batch in one call of the compiled hop loop, where Python would outlast the sampling."""
 
-from typing import NamedTuple, Self, cast
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from raysample.kernels import walk
 from raysample.kernels.jit import Array
 from raysample.kernels.ragged import Ragged
-from raysample.sampling import directions, numbering
+from raysample.sampling import numbering
 from raysample.sampling.block import Block, Field
 from raysample.sampling.options import Options
 from raysample.sampling.partitions import LocalPartitions, Partitions
@@ -34,7 +34,9 @@ class Single(NamedTuple):
 
 
 def _facing(partitions: LocalPartitions, options: Options) -> tuple[LocalPartitions, Options]:
-    return cast("tuple[LocalPartitions, Options]", directions.facing(partitions, options))
+    if options.direction == "forward":
+        return partitions, options
+    return partitions.facing(options.direction), options.facing
 
 
 class SingleWalk:

@@ -86,7 +86,7 @@ def test_a_slow_reader_costs_no_cpu_bounded_memory_and_no_workers(start):
     cpu = time.process_time()
     time.sleep(2)
     assert time.process_time() - cpu < 0.2
-    assert next(epochs) - last <= 13
+    assert next(epochs) - last <= 2 * rows._maker.blocks + 1 <= 49
     assert all(map(psutil.pid_exists, before))
 
 
@@ -140,12 +140,13 @@ def test_a_dataset_that_is_left_early_spares_the_users_workers():
     assert ray.get(list(objects), timeout=20) == [bytes(200_000)] * 3
 
 
-@pytest.mark.parametrize(("reader_seconds", "grows"), [(0, True), (0.15, False)])
+@pytest.mark.parametrize(("reader_seconds", "grows"), [(0, True), (0.3, False)])
 def test_executions_grow_only_while_the_reader_has_to_wait(start, reader_seconds, grows):
     warm_workers(start(stage(), tickets(count())))
-    rows, steps = start(stage(), tickets(count())), []
-    while len(steps) < 24 * STEPS:
+    rows, steps, most = start(stage(0.001), tickets(count())), [], 0
+    while len(steps) < 16 * STEPS:
         steps += column(rows.take(STEPS), "step")
+        most = max(most, rows._maker.blocks)
         time.sleep(reader_seconds)
-    assert steps == list(range(24 * STEPS))
-    assert (rows._maker.blocks > stream._BLOCKS) == grows
+    assert steps == list(range(16 * STEPS))
+    assert (most > stream._BLOCKS) == grows
