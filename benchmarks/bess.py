@@ -75,12 +75,13 @@ def setting_rows(own: Any, name: str) -> Iterator[dict[str, Any]]:
         ),
         "all cores": (endless(sampler.steps), 0),
         "through to_dataset": (
-            endless(lambda: sampler.iter_batches(sampler.to_dataset(epochs=8))),
+            endless(lambda: sampler.iter_batches(sampler.to_dataset(epochs=32))),
             6,
         ),
     }
     for route, (steps, target) in routes.items():
-        ours_ms = ms_per_step(steps, 100 if flat else 50)
+        count = 100 if flat else 50
+        ours_ms = ms_per_step(steps, 4 * count if "to_dataset" in route else count)  # in bursts
         steps.close()
         work = f"BESS step: {name}, {route}"
         yield report.row(work, PEER, peer_ms, ours_ms, target)

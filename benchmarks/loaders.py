@@ -2,6 +2,7 @@
 
 import json
 import logging
+import statistics
 import sys
 from contextlib import closing
 from itertools import islice, repeat
@@ -9,7 +10,7 @@ from typing import Any
 
 import raysample
 from benchmarks import cases, graphs, inputs, timing
-from raysample.pipeline import tickets
+from raysample.pipeline import stream, tickets
 
 INTERFACES = ("sampler", "process", "ray", "dataset")
 _UNTIMED = {"time_attr": False}  # the stores have times, which only some cases sample by
@@ -38,7 +39,7 @@ def time_loader(
     if interface == "dataset":
         logging.getLogger("ray.data").setLevel(logging.ERROR)
         rows = loader.to_dataset(
-            epochs=max(_DATASET_BATCHES // len(loader), 1) if len(loader) < 200 else 10
+            epochs=max(_DATASET_BATCHES // len(loader), 1) if len(loader) < 200 else 20
         )
         batches = (reader or loader).iter_batches(rows)
     else:
@@ -49,11 +50,12 @@ def time_loader(
 
 
 def _burst(loader: Any) -> int:
-    """The batches in the blocks that two tasks finish at about the same time."""
+    """The batches of one of Ray Data's executions, which all arrive at about the same time."""
     schedule = loader._schedule_of(0)
     row_bytes = loader._ray_data.stage(loader._recipe(), schedule).row_bytes
     blocks = tickets.cut(repeat(schedule.steps(0)), row_bytes)
-    return 2 * max(map(len, islice(blocks, 8)))
+    steps = statistics.mean(map(len, islice(blocks, 8, 200)))  # the first ones are shorter
+    return round(steps * stream.most_blocks(int(steps * row_bytes)))
 
 
 def main(graph: str, pattern: str, *interfaces: str) -> None:

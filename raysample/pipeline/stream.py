@@ -122,6 +122,13 @@ def _next_of(queue: SimpleQueue[Item], seconds: float) -> Item:
     raise Empty
 
 
+def most_blocks(block_bytes: int) -> int:
+    """How many blocks an execution makes for a reader that always waits."""
+    store = cluster.node_resources().get("object_store_memory", 0)
+    fitting = int(min(_MOST_BYTES, _MOST_OF_STORE * store) // max(block_bytes, 1))
+    return min(max(fitting, _BLOCKS), 4 * _BLOCKS)
+
+
 class _Maker:
     """Turns tickets into blocks: through executions, or else in this process.
 
@@ -156,9 +163,7 @@ class _Maker:
         if self._executions == 1:  # the likeliest to be left
             return tasks
         if self.is_waited_for and self._executions > 2:  # any reader waits for the first
-            store = cluster.node_resources().get("object_store_memory", 0)
-            fitting = int(min(_MOST_BYTES, _MOST_OF_STORE * store) // block_bytes)
-            self.blocks = max(min(2 * self.blocks, fitting, 4 * _BLOCKS), _BLOCKS)
+            self.blocks = min(2 * self.blocks, most_blocks(block_bytes))
         else:
             self.blocks = max(self.blocks // 2, _BLOCKS)
         self.is_waited_for = False
