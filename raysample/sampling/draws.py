@@ -94,14 +94,15 @@ class Columns:
         self._partitions = partitions  # the tables only borrow their memory
         self._schema = schema = (first := partitions[0]).schema
         self._tables = np.zeros((len(schema.edge_types), first.parts, columns.FIELDS), np.int64)
-        # By edge type id and partition: `colptr` and the edges' arrays, while any has a guard.
+        # By edge type id and partition: `colptr` and the edges' arrays, while any has a guard
+        # that must be told of reads.
         self.unsettled: dict[str, dict[int, list[Stored]]] = {}
         for table, edge_type in zip(self._tables, schema.edge_types):
             for partition in partitions:
                 arrays = [partition.stored.get(f"{edge_type.id}/{name}") for name in _ARRAYS]
                 addresses = [0 if one is None else one.unchecked.ctypes.data for one in arrays]
                 table[partition.index] = *addresses, partition.num_edges(edge_type)
-                if any(one and one.guard for one in arrays):
+                if any(one and one.guard and not one.guard.is_settled for one in arrays):
                     guarded = [one for one in arrays if one is not None]
                     self.unsettled.setdefault(edge_type.id, {})[partition.index] = guarded
         self._rules, rules_ptr = Ragged.of([first.rules(t) for t in schema.edge_types])

@@ -316,8 +316,9 @@ class Guards:
 
     def __init__(self, pieces: Sequence[Stored | None]) -> None:
         self._parts = len(pieces)
-        self.unsettled = {p: one.guard for p, one in enumerate(pieces) if one and one.guard}
-        self._size = sum(guard.size for guard in self.unsettled.values())
+        guards = {part: one.guard for part, one in enumerate(pieces) if one and one.guard}
+        self.unsettled = {part: guard for part, guard in guards.items() if not guard.is_settled}
+        self._size = sum(guard.size for guard in guards.values())
 
     def before(self, places: Array) -> None:
         """Make the rows at these places ready to be read."""
