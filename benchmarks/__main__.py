@@ -127,9 +127,7 @@ def variants(found: dict[str, list[Any]]) -> None:
 
 
 def bess(found: dict[str, list[Any]]) -> None:
-    from benchmarks import bess
-
-    found["rows"] += bess.rows()
+    found["rows"] += run(None, "bess")
 
 
 def build(found: dict[str, list[Any]]) -> None:

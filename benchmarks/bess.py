@@ -4,6 +4,7 @@ bess-kge needs Graphcore's SDK, so the peer is the tests' NumPy oracle, which wo
 Both sides draw a shuffled index and deliver the same tensors.
 """
 
+import json
 import statistics
 import time
 from collections.abc import Callable, Iterator
@@ -87,6 +88,6 @@ def setting_rows(own: Any, name: str) -> Iterator[dict[str, Any]]:
         yield report.row(work, PEER, peer_ms, ours_ms, target)
 
 
-def rows() -> list[dict[str, Any]]:
-    own = triple_set()
-    return [row for name in SETTINGS for row in setting_rows(own, name)]
+if __name__ == "__main__":
+    triples = triple_set()
+    print(json.dumps([row for name in SETTINGS for row in setting_rows(triples, name)]))
