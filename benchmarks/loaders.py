@@ -15,7 +15,7 @@ from raysample.pipeline import stream, tickets
 INTERFACES = ("sampler", "process", "ray", "dataset")
 _UNTIMED = {"time_attr": False}  # the stores have times, which only some cases sample by
 _RAY_SECONDS = 1.0
-_DATASET_BATCHES = 50_000
+_DATASET_BATCHES = 130_000
 
 
 def loader_of(graph: Any, case: cases.Case, **more: Any) -> Any:
