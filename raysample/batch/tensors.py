@@ -1,5 +1,6 @@
 """Tensors as NumPy arrays and back, without a copy, also for dtypes that NumPy lacks."""
 
+import math
 from functools import cache
 from typing import Any
 
@@ -40,10 +41,10 @@ def as_numbers(values: Any) -> Array:
 def as_tensor(rows: Array, column: Column) -> Tensor:
     """The inverse of `as_bits`, for rows that may have been flattened."""
     if rows.ndim != 1 + len(column.shape):
-        rows = rows.reshape(len(rows) // max(int(np.prod(column.shape)), 1), *column.shape)
+        rows = rows.reshape(len(rows) // max(math.prod(column.shape), 1), *column.shape)
     tensor = torch.from_numpy(rows)
-    if rows.dtype.name != column.dtype:
-        tensor = tensor.view(getattr(torch, column.dtype))
+    if tensor.dtype is not (dtype := getattr(torch, column.dtype)):
+        tensor = tensor.view(dtype)
     return tensor.movedim(0, column.axis).contiguous() if column.axis else tensor
 
 

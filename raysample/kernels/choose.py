@@ -11,6 +11,7 @@ from raysample.kernels.jit import Array, inline
 from raysample.kernels.memory import prefetch_far, select
 from raysample.kernels.random import below
 
+SPARE_PICKS = 8  # that `picks` needs beyond those that stand
 _WORD = 64  # bits
 
 
@@ -18,6 +19,21 @@ _WORD = 64  # bits
 def fetched(at: int) -> int:
     prefetch_far(at)
     return at
+
+
+@inline
+def choose_all(first: int, size: int, stride: int, chosen: Array) -> int:
+    """All `size` edges from the address `first` on. The end of a short loop would be a missed
+    branch, so a short column writes `SPARE_PICKS`, and the next one overwrites the excess."""
+    if size <= SPARE_PICKS:
+        for j in range(SPARE_PICKS):
+            chosen[j] = first + j * stride
+        prefetch_far(first)
+        prefetch_far(first + size * stride - 1)
+    else:
+        for j in range(size):
+            chosen[j] = fetched(first + j * stride)
+    return size
 
 
 @inline
@@ -71,9 +87,7 @@ def choose_plain(
         first = table[spans[i, PART], EDGES] + (spans[i, STOP] - size) * stride
         key, chosen = keys[i], picks[out:]
         if fanout < 0 or size == 0 or (size <= fanout and not replace):
-            for j in range(size):
-                chosen[j] = fetched(first + j * stride)
-            out += size
+            out += choose_all(first, size, stride, chosen)
         elif replace:
             for j in range(fanout):
                 chosen[j] = fetched(first + below(key, j, size) * stride)

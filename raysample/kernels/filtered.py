@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from raysample.kernels.augment import drops_edge
-from raysample.kernels.choose import fetched
+from raysample.kernels.choose import choose_all, fetched
 from raysample.kernels.columns import (
     EARLIEST,
     EDGES,
@@ -267,6 +267,11 @@ def choose_filtered(
             column = partition[EDGES], stop, address(added) + added_ptr[i] * stride
             stop += added_ptr[i + 1] - added_ptr[i]
         key, chosen, count = keys[i], picks[out:], 0
+        is_plain = (hidden | weight | earliest | len(rules) | high - low) == 0
+        if is_plain & (stop - start <= fanout) & (not replace):  # as most in a sparse graph are
+            out += choose_all(partition[EDGES] + start * stride, stop - start, stride, chosen)
+            ptr[i + 1] = ptr[0] + out
+            continue
 
         if fanout > 0 and not last and _is_worth_rejecting(stop - start, fanout):
             limits = hidden, earliest, since, 0, low, high  # running sums skip weight 0

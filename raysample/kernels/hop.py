@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from raysample.kernels.augment import empty_dropped_columns
-from raysample.kernels.choose import choose_plain
+from raysample.kernels.choose import SPARE_PICKS, choose_plain
 from raysample.kernels.columns import START, STOP, locate, most_picks, narrow, read_edges
 from raysample.kernels.filtered import Scratch, choose_filtered
 from raysample.kernels.jit import Array, either, kernel
@@ -114,8 +114,8 @@ def draw_edges(
                 if sieve is not None:
                     return 4 * total
                 continue
-            if most > len(picks):
-                picks = np.empty(2 * most, np.int64)
+            if most + SPARE_PICKS > len(picks):
+                picks = np.empty(2 * most + SPARE_PICKS, np.int64)
             if longest > len(scratch.taken):
                 scratch = _scratch(2 * longest, filters is not None)
             own_keys, is_last, way = keys[start:stop], last and types[t, IS_TIMED] != 0, 0

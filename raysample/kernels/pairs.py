@@ -8,7 +8,6 @@ from raysample.kernels.jit import Array, inline, kernel
 from raysample.kernels.keys import slot_of
 from raysample.kernels.memory import LINE, load, prefetch
 
-_FILTER = 1 << 16
 _COLUMNS_AHEAD = 8
 _MANY_PAIRS = 16
 _NO_EDGE = 2**62
@@ -27,20 +26,44 @@ def are_hidden(bits: int, first: int) -> bool:
 
 
 @kernel
-def equal_ranges(known: Array, known_ptr: Array, ids: Array, ids_ptr: Array, spans: Array) -> None:
-    """For each id, the range of its equals in its row of `known`, whose rows are sorted."""
-    maybe = np.zeros(_FILTER, np.bool_)  # most ids have no equal, and skip the search
-    for b in range(len(known_ptr) - 1):
-        own = known[known_ptr[b] : known_ptr[b + 1]]
-        for id_ in own:
-            maybe[id_ & (_FILTER - 1)] = True
-        for i in range(ids_ptr[b], ids_ptr[b + 1]):
-            spans[i, 0] = spans[i, 1] = 0
-            if maybe[ids[i] & (_FILTER - 1)]:
-                spans[i, 0] = known_ptr[b] + first_at_least(own, ids[i])
-                spans[i, 1] = known_ptr[b] + first_at_least(own, ids[i] + 1)
-        for id_ in own:
-            maybe[id_ & (_FILTER - 1)] = False
+def group_sources(numbers: Array, sources: Array, count: int, grouped: Array) -> Array:
+    """Write the sources that stand beside each of `count` numbers to a sorted run of `grouped`.
+    Returns the runs' offsets."""
+    ptr = np.zeros(count + 2, np.int64)
+    for number in numbers:
+        ptr[np.uint64(number + 2)] += 1
+    for run in range(count):
+        ptr[run + 2] += ptr[run + 1]
+    for i in range(len(numbers)):  # a run's end moves up from its start
+        end = np.uint64(numbers[i] + 1)
+        grouped[np.uint64(ptr[end])] = sources[i]
+        ptr[end] += 1
+    for run in range(count):
+        _sort(grouped[ptr[run] : ptr[run + 1]])
+    return ptr[:-1]
+
+
+@inline
+def _sort(values: Array) -> None:
+    """Shell's sort. Numba's own takes seconds to compile, and allocates for each short run."""
+    gap = len(values)
+    while gap > 1:
+        gap = max(gap * 5 // 11, 1)
+        for i in range(gap, len(values)):
+            value, at = values[i], i
+            while at >= gap and values[at - gap] > value:
+                values[at], at = values[at - gap], at - gap
+            values[at] = value
+
+
+@kernel
+def spans_of_runs(positions: Array, ptr: Array, firsts: Array, runs: Array, spans: Array) -> None:
+    """For each of a row's positions, the range of the run number `firsts[row] + position`, given
+    the offsets of the `runs`. The position -1 gets an empty range."""
+    for row in range(len(ptr) - 1):
+        for i in range(np.uint64(ptr[row]), np.uint64(ptr[row + 1])):
+            end = np.uint64(firsts[row] + positions[i] + 1)
+            spans[i, 0], spans[i, 1] = runs[end - np.uint64(positions[i] >= 0)], runs[end]
 
 
 @inline
@@ -131,6 +154,18 @@ def edges_between(table: Array, spans: Array, sources: Array, found: Array) -> i
                     found[count, 1] = load(edges + edge * stride + sources.itemsize, sources)
                 count += 1
     return count
+
+
+@kernel
+def fill_slots(
+    slots: Array, src: Array, dst: Array, ok: Array, own_src: Array, own_dst: Array, found: Array
+) -> None:
+    """Give each slot its first pair that is `ok`, other than the one that it holds. Pair `i` is
+    for `slots[i]`, and the last three arrays go by slot."""
+    for i in range(len(slots)):
+        slot = np.uint64(slots[i])
+        if ok[i] & ~found[slot] & ((src[i] != own_src[slot]) | (dst[i] != own_dst[slot])):
+            own_src[slot], own_dst[slot], found[slot] = src[i], dst[i], True
 
 
 @kernel

@@ -49,11 +49,11 @@ class Ragged(NamedTuple):
 
     def place_of_each(self) -> Array:
         """The position of each value within its row."""
-        return np.arange(len(self.values)) - np.repeat(self.ptr[:-1], self.sizes)
+        return _count_up(self.ptr, 0, 1)
 
     def row_of_each(self) -> Array:
         """The row that each value is in."""
-        return np.repeat(np.arange(len(self.ptr) - 1), self.sizes)
+        return _count_up(self.ptr, 1, 0)
 
 
 def num_rows(columns: Mapping[Any, Ragged]) -> int:
@@ -67,7 +67,7 @@ def slice_rows(columns: Mapping[Name, Ragged], start: int, stop: int) -> dict[Na
 
 def offsets(sizes: Sequence[int] | Array) -> Array:
     ptr = np.zeros(len(sizes) + 1, np.int64)
-    np.cumsum(sizes, out=ptr[1:])
+    np.add.accumulate(sizes, dtype=np.int64, out=ptr[1:])  # `np.cumsum`, without its Python
     return ptr
 
 
@@ -101,6 +101,16 @@ def join(pieces: Sequence[Ragged], dtype: Any) -> Ragged:
     for piece in pieces:
         _append(piece.values, piece.ptr, values, cursors)
     return Ragged(values, ptr)
+
+
+@kernel
+def _count_up(ptr: Array, per_row: int, per_place: int) -> Array:
+    out = np.empty(ptr[-1] - ptr[0], np.int64)
+    for row in range(len(ptr) - 1):
+        target = out[ptr[row] - ptr[0] : ptr[row + 1] - ptr[0]]
+        for place in range(len(target)):
+            target[place] = row * per_row + place * per_place
+    return out
 
 
 @kernel

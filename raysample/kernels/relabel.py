@@ -19,6 +19,7 @@ from raysample.kernels.random import GOLDEN
 
 # A table indexed by id beats hashing while it fits the cache, or is not much larger than a row's.
 DIRECT_NODES, DIRECT_FACTOR = 1 << 18, 64
+_DIRECT_TREE_NODES = 1 << 16  # a tree's own hash table stays in a nearer cache
 ROOMY_SLOTS = 1 << 16
 
 
@@ -126,6 +127,7 @@ def _link(trees: Array, start: int, stop: int, head: Array, following: Array) ->
 
 @kernel
 def relabel_trees(
+    counts: Array,
     ends: Array,
     known: Array,
     known_ptr: Array,
@@ -165,16 +167,17 @@ def relabel_trees(
                 _link(run_trees, first, stop, heads[1], next_run)
                 for run in range(first, stop * grow):
                     sizes[run_trees[run]] += run_ptr[run + 1] - run_ptr[run]
+        direct = counts[node_type] <= min(_DIRECT_TREE_NODES, 4 * len(ids))  # to be worth zeroing
         for tree in range(trees_ptr[b], trees_ptr[b + 1]):
             bits, i, run = table_bits(sizes[tree]), heads[0, tree], heads[1, tree]
-            if 2 << bits > len(table):
-                table = np.zeros(2 << bits, np.int64)
+            if (size := counts[node_type] if direct else 2 << bits) > len(table):
+                table = np.zeros(size, np.int64)
             while i >= 0 and run >= 0:
-                table[_find(table, bits, base, known[i])] = base + i - start
+                table[known[i] if direct else _find(table, bits, base, known[i])] = base + i - start
                 i = next_known[i]
             while run >= 0:
                 for j in range(np.uint64(run_ptr[run]), np.uint64(run_ptr[run + 1])):
-                    at = np.uint64(_find(table, bits, base, ids[j]))
+                    at = np.uint64(ids[j] if direct else _find(table, bits, base, ids[j]))
                     if not grow:
                         ids[j] = max(table[at] - base, -1)
                         continue

@@ -41,6 +41,10 @@ class Plain(NamedTuple):
     replace: bool
     table: Array
     counts: Array
+    room: int  # for nodes and a hop's edges
+    # bool [1]: the batch outgrew that room, or the store is damaged. An exception would leak the
+    # kernel's arrays.
+    gave_up: Array
 
 
 def admit(source: Any, size: int) -> None:
@@ -50,7 +54,7 @@ def admit(source: Any, size: int) -> None:
 
 @compiled_form(admit)
 def _admit_plain(source: Plain, size: int) -> None:
-    """It serves only small batches."""
+    """`_expand_plain` keeps the batch small."""
 
 
 def expand(
@@ -76,20 +80,22 @@ def _expand_plain(
     front: Ragged,
     keys: Array,
 ) -> tuple[Drawn, Ragged]:
-    most, dtype, no_times = 0, known.values.dtype, keys[:0]
+    most, room, dtype, no_times = 0, source.room - len(known.values), known.values.dtype, keys[:0]
     for fanout in fanouts:
-        most = max(most, fanout * len(keys))
-    ptr, edges = np.empty(len(keys) + 1, np.int64), np.empty((2, most), dtype)
+        most = max(most, min(fanout, room) * len(keys) if fanout >= 0 else room)
+    ptr, edges = np.empty(len(keys) + 1, np.int64), np.empty((2, min(most, room)), dtype)
     is_ordered = len(source.directories) > 0
     places = np.empty(len(keys) if is_ordered else 0, np.int64)
-    if is_ordered and not directory.look_up(source.directories, front.values, front.ptr, places):
-        raise IndexError
-    total = draw_edges(
-        source.tables, source.types, source.rules, fanouts, front.values, front.ptr, places, keys,
-        no_times, no_times, source.replace, False, None, None, ptr, edges,
-    )  # fmt: skip
-    if total < 0:
-        raise IndexError
+    total = -1
+    if not is_ordered or directory.look_up(source.directories, front.values, front.ptr, places):
+        total = draw_edges(
+            source.tables, source.types, source.rules, fanouts, front.values, front.ptr, places,
+            keys, no_times, no_times, source.replace, False, None, None, ptr, edges,
+        )  # fmt: skip
+    if not 0 <= total <= room:  # no node is added, so the later hops have nothing to do
+        source.gave_up[0], total = True, 0
+        for i in range(len(ptr)):
+            ptr[i] = 0
     nodes = np.empty(len(known.values) + total + 1, dtype)
     nodes_ptr = np.empty(len(known.ptr), np.int64)
     drawn = Drawn(ptr, edges[0, :total], edges[1, :total])
@@ -167,19 +173,22 @@ def walk_plain(
     fanouts: Array,
     replace: bool,
     table: Array,
+    room: int,
     key: Array,
     seed_type: int,
     seeds: Array,
 ) -> Array:
-    """One batch, for fan-outs that are not -1. A damaged store is an `IndexError`.
+    """One batch, whose nodes and last hop's edges together must be no more than `room`.
 
     Returns the node counts, the edge counts, `n_id`, `edge_index` and `e_id` in one int64 array,
-    each for one type after another.
+    each for one type after another. It is empty if the batch is larger, or the store is damaged.
     """
-    seeds_ptr = np.zeros(len(counts) + 1, np.int64)
+    seeds_ptr, gave_up = np.zeros(len(counts) + 1, np.int64), np.zeros(1, np.bool_)
     seeds_ptr[seed_type + 1 :] = len(seeds)
-    source = Plain(tables, types, rules, directories, replace, table, counts)
+    source = Plain(tables, types, rules, directories, replace, table, counts, room, gave_up)
     nodes, by_hop, steps = hops(source, ends, key, fanouts, Ragged(seeds, seeds_ptr), False)
+    if gave_up[0]:
+        return np.empty(0, np.int64)
     drawn = edge_counts(len(ends), steps)
     ptr, first_node = offsets_of_sums(drawn), by_hop.size + drawn.size
     first_edge = first_node + len(nodes.values)

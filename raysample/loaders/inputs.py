@@ -39,7 +39,7 @@ def checked_times(graph: Graph, values: Any, count: int, name: str) -> tuple[Arr
     given, stamps = as_numbers(values), graph.seed_times(values, name)
     if stamps.shape not in ((), (1,), (count,), (count, 1)):
         raise ValueError(f"'{name}' must hold one time, or {count} (got shape {stamps.shape})")
-    stamps = np.broadcast_to(stamps.reshape(-1), count).copy()
+    stamps = stamps.repeat(count) if stamps.size == 1 else stamps.flatten()
     return stamps, stamps.astype(given.dtype, copy=False) if given.dtype.kind in "if" else stamps
 
 

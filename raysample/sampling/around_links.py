@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +11,7 @@ from raysample.kernels import random
 from raysample.kernels.hashes import digest
 from raysample.kernels.jit import Array
 from raysample.kernels.ragged import Ragged, join, offsets
-from raysample.sampling import hops
+from raysample.sampling import hops, numbering
 from raysample.sampling.around_nodes import places_in_steps, split_by_type
 from raysample.sampling.bans import Bans, Hiding, Labelled
 from raysample.sampling.block import Block, Group, joint_identity
@@ -120,7 +121,7 @@ class LinkTask:
     def _drawn(self, partitions: Partitions, links: Links, ptr: Array, keys: Array) -> _Pairs:
         """Slot `j * positives + i` of a batch is the `j`-th negative of its positive `i`."""
         assert self.negatives is not None
-        sizes = np.diff(ptr)
+        sizes = ptr[1:] - ptr[:-1]
         slots_ptr = offsets(np.ceil(sizes * self.amount).astype(np.int64))
         slots = Ragged(np.empty(slots_ptr[-1], np.bool_), slots_ptr)
         batch, place = slots.row_of_each(), slots.place_of_each()
@@ -192,6 +193,14 @@ def _given(ids: Ragged, links: Links, positions: Ragged) -> _Pairs:
     return _Pairs.of(offsets(is_real)[ptr[positions.ptr]], *fields)
 
 
+def _sorted_and_distinct(ids: Ragged, count: int) -> Ragged:
+    """`np.unique` of each row, which is PyG's order for the ends of links."""
+    distinct, _ = numbering.distinct_in_rows(ids, count)
+    for start, stop in pairwise(distinct.ptr.tolist()):
+        distinct.values[start:stop].sort()
+    return distinct
+
+
 @dataclass(frozen=True)
 class LinkRecipe:
     partitions: Partitions
@@ -233,20 +242,20 @@ class LinkRecipe:
             typed = {n: end for n, end in enumerate(ends) if end.node_type == node_type}
             pieces = [end.nodes for end in typed.values()]
             nodes[node_type] = joined = join(pieces, self.partitions.schema.index_dtype)
-            places = places_in_steps(pieces)
             if self.options.disjoint:
+                places = places_in_steps(pieces)
                 trees = [end.beside.pick(end.owners) for end in typed.values()]
                 owners[node_type] = join(trees, np.int64).values
                 stamps = [e.beside.pick(e.times) for e in typed.values() if e.times is not None]
                 if stamps:
                     times[node_type] = join(stamps, stamps[0].values.dtype).values
             else:
-                rows = map(joined.row, range(len(group.keys)))
-                distinct = [np.unique(row, return_inverse=True) for row in rows]
-                nodes[node_type] = Ragged.of([ids for ids, _ in distinct])
-                index = np.concatenate([inverse for _, inverse in distinct])
-                starts = (joined.ptr[:-1].repeat(piece.sizes) for piece in pieces)
-                places = [index[start + place] for start, place in zip(starts, places)]
+                count = self.partitions.schema.by_id[node_type].count
+                nodes[node_type] = distinct = _sorted_and_distinct(joined, count)
+                places = [
+                    numbering.positions_in_rows(piece, distinct, count).astype(np.int64)
+                    for piece in pieces
+                ]
             indices |= {n: Ragged(at, end.nodes.ptr) for (n, end), at in zip(typed.items(), places)}
         seeds = Seeds(group.keys, nodes, owners, times or None, room=group.room)
         return seeds, [indices[n] for n in range(len(ends))]

@@ -68,10 +68,10 @@ def split_by_type(positions: Ragged, counts: Sequence[int]) -> list[Ragged]:
 
 def places_in_steps(shares: Sequence[Ragged]) -> list[Array]:
     """Beside each type's inputs, their places in their steps, where the types come in turn."""
-    places, taken = [], 0 * shares[0].sizes
-    for share in shares:
-        places.append(share.place_of_each() + taken.repeat(share.sizes))
-        taken = taken + share.sizes
+    places, taken = [shares[0].place_of_each()], shares[0].sizes
+    for share in shares[1:]:
+        places.append(share.place_of_each() + taken.repeat(sizes := share.sizes))
+        taken = taken + sizes
     return places
 
 

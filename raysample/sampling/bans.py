@@ -8,7 +8,8 @@ import numpy as np
 
 from raysample.kernels import buffers, pairs
 from raysample.kernels.jit import Array
-from raysample.kernels.ragged import Ragged, offsets
+from raysample.kernels.ragged import Ragged
+from raysample.sampling import numbering
 from raysample.sampling.draws import Banned
 from raysample.sampling.pairs import edges_between
 from raysample.sampling.partitions import Partitions, read_rows
@@ -36,11 +37,11 @@ class Labelled(NamedTuple):
 
 @dataclass(frozen=True)
 class Bans:
-    """Entries sorted by (edge type, batch, destination, source)."""
-
     types: Array  # bool [edge types]: which ones hide links
-    destinations: Ragged
-    sources: Array  # in a type that hides by relation: `~id` of each hidden edge
+    num_nodes: int  # of the largest type
+    destinations: Ragged  # distinct, in a row for each edge type and batch
+    # A sorted row for each destination. In a type that hides by relation: `~id` of each edge.
+    sources: Ragged
 
     @classmethod
     def of(
@@ -68,14 +69,20 @@ class Bans:
         sources, targets, rows = (
             np.concatenate(column, dtype=schema.index_dtype) for column in zip(*entries)
         )
-        order = np.lexsort((sources, targets, rows))
-        ptr = offsets(np.bincount(rows, minlength=len(followed) * batches))
-        return cls(types, Ragged(targets[order], ptr), sources[order])
+        order = rows.argsort(kind="stable")  # which is quick for a few sorted stretches
+        sources, targets, rows = sources.take(order), targets.take(order), rows.take(order)
+        ptr = rows.searchsorted(np.arange(len(followed) * batches + 1, dtype=rows.dtype))
+        num_nodes = max(node_type.count for node_type in schema.node_types)
+        destinations, positions = numbering.distinct_in_rows(Ragged(targets, ptr), num_nodes)
+        numbers, grouped = destinations.ptr.take(rows) + positions, np.empty_like(sources)
+        runs = pairs.group_sources(numbers, sources, len(destinations.values), grouped)
+        return cls(types, num_nodes, destinations, Ragged(grouped, runs))
 
     def at(self, frontier: Ragged) -> Banned:
-        spans = buffers.empty((len(frontier.values), 2), np.int64)
-        pairs.equal_ranges(*self.destinations, *frontier, spans)
-        return Banned(self.types, spans, self.sources)
+        positions = numbering.positions_in_rows(frontier, self.destinations, self.num_nodes)
+        spans = buffers.empty((len(positions), 2), np.int64)
+        pairs.spans_of_runs(positions, frontier.ptr, self.destinations.ptr, self.sources.ptr, spans)
+        return Banned(self.types, spans, self.sources.values)
 
 
 def _edges(

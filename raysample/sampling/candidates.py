@@ -94,33 +94,38 @@ class Candidates:
         if not self.chunks:
             counts = np.full((len(nodes), 1), self.count)
             return Pools(np.zeros(len(nodes), np.bool_), counts, counts.astype(np.float64))
-        latest = np.full(len(nodes), times.NEVER)
         if self.rule != "any" and at is not None and partitions.schema.times:
             latest = times.visible_key(at, partitions.schema, self.rule == "same history")
+        else:
+            latest = np.full(len(nodes), times.NEVER)
         chunk_of, from_back = nodes // CHUNK, np.zeros(len(nodes), np.bool_)
-        questions = {c: (latest, nodes[chunk_of == c] % CHUNK) for c in range(len(self.chunks))}
+        in_chunk = [chunk_of == c for c in range(len(self.chunks))]
+        questions = {c: (latest, nodes[own] - c * CHUNK) for c, own in enumerate(in_chunk)}
         answers = self._ask(partitions, _measure, questions)
         for c, (_, _, first) in answers.items() if self.rule == "same history" else ():
-            from_back[chunk_of == c] = first > latest[chunk_of == c]
-        counts, masses = (
-            np.stack([np.where(from_back, own[k][1], own[k][0]) for own in answers.values()], 1)
-            for k in (0, 1)
-        )
+            from_back[in_chunk[c]] = first > latest[in_chunk[c]]
+        counts = np.empty((len(nodes), len(answers)), np.int64)
+        masses = np.empty(counts.shape)
+        for c, (both_counts, both_masses, _) in answers.items():
+            counts[:, c] = np.where(from_back, both_counts[1], both_counts[0])
+            masses[:, c] = np.where(from_back, both_masses[1], both_masses[0])
         return Pools(from_back, counts, masses)
 
-    def draw(self, partitions: Partitions, pools: Pools, fractions: Array) -> Array:
-        """One node from each pool, none of which is empty."""
-        chunk_of, share = np.zeros(len(fractions), np.int64), fractions
-        if len(self.chunks) > 1:
-            ends = np.cumsum(pools.masses, 1)
-            mass = np.minimum(fractions * ends[:, -1], np.nextafter(ends[:, -1], 0))
-            chunk_of = (ends <= mass[:, None]).sum(1)
-            own = np.arange(len(mass)), chunk_of
-            share = np.clip(1 - (ends[own] - mass) / pools.masses[own], 0, 1)
-        counts = pools.counts[np.arange(len(share)), chunk_of]
+    def draw(self, partitions: Partitions, pools: Pools, sets: Array, fractions: Array) -> Array:
+        """One node from each of some `sets` of the pools, none of which is empty."""
         if not self.chunks:
-            return _uniform_rank(share, counts)
-        return self._by_chunk(partitions, _draw, chunk_of, pools.from_back, counts, share)[0]
+            return _uniform_rank(fractions, self.count)
+        if len(self.chunks) == 1:
+            question = pools.from_back.take(sets), pools.counts.take(sets), fractions
+            ids: Array = self._ask(partitions, _draw, {0: question})[0][0]
+            return ids
+        from_back, counts, masses = pools.take(sets)
+        ends = np.cumsum(masses, 1)
+        mass = np.minimum(fractions * ends[:, -1], np.nextafter(ends[:, -1], 0))
+        chunk_of = (ends <= mass[:, None]).sum(1)
+        own = np.arange(len(mass)), chunk_of
+        share = np.clip(1 - (ends[own] - mass) / masses[own], 0, 1)
+        return self._by_chunk(partitions, _draw, chunk_of, from_back, counts[own], share)[0]
 
     def member(self, partitions: Partitions, pools: Pools, numbers: Array) -> tuple[Array, Array]:
         """The node with the given number in each pool, and its weight."""
@@ -236,12 +241,12 @@ def _on_chunks(
 
 def _measure(chunk: _Chunk, latest: Array, rows: Array) -> tuple[Array, Array, Array]:
     before = chunk.times.search(latest, "right")
-    counts = np.stack([before, len(chunk.ids.unchecked) - before])
+    counts = np.array([before, len(chunk.ids.unchecked) - before])
     masses = counts * 1.0 if chunk.sums is None else np.take_along_axis(chunk.sums, counts, 1)
     return counts, masses, chunk.first.take(rows)
 
 
-def _uniform_rank(fractions: Array, counts: Array) -> Array:
+def _uniform_rank(fractions: Array, counts: Array | int) -> Array:
     return np.minimum((fractions * counts).astype(np.int64), counts - 1)
 
 

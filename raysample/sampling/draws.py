@@ -105,7 +105,9 @@ class Columns:
                 if any(one and one.guard and not one.guard.is_settled for one in arrays):
                     guarded = [one for one in arrays if one is not None]
                     self.unsettled.setdefault(edge_type.id, {})[partition.index] = guarded
-        self._rules, rules_ptr = Ragged.of([first.rules(t) for t in schema.edge_types])
+        self.rules = {t.id: first.rules(t) for t in schema.edge_types}  # of a view
+        self._rules, rules_ptr = Ragged.of(list(self.rules.values()))
+        self._adds_edges = augment.ADD_EDGES in self._rules[:, augment.KIND]
         num_sources = schema.node_counts[schema.end_numbers[:, 0]]
         timed = [t.timed for t in schema.edge_types]
         types = np.stack([num_sources, timed, rules_ptr[:-1], rules_ptr[1:]], 1)
@@ -170,15 +172,17 @@ class Columns:
         """None, if every edge in a node's span may be drawn, with equal chance."""
         if not (self.is_view or query.weighted or query.banned or len(query.after)):
             return None
-        ways = hop.FILTERED * (self._in_view | (query.banned.types if query.banned else False))
-        ways += hop.BY_WEIGHT * query.weighted * self._has["weight"]
-        ways += hop.BY_EARLIEST * bool(len(query.after)) * self._has["earliest"]
-        if not ways.any():
+        ways = hop.FILTERED * (self._in_view | query.banned.types if query.banned else self._in_view)
+        if query.weighted:
+            ways += hop.BY_WEIGHT * self._has["weight"]
+        if len(query.after):
+            ways += hop.BY_EARLIEST * self._has["earliest"]
+        if not np.count_nonzero(ways):
             return None
         nodes = query.nodes.values
         _, spans, banned = query.banned or (None, _NO_SPANS, np.empty(0, nodes.dtype))
         added = Ragged(np.empty((0, 2), nodes.dtype), NO_TIMES)
-        if augment.ADD_EDGES in self._rules[:, augment.KIND]:
+        if self._adds_edges:
             own = zip(self._schema.edge_types, query.entries())
             added = ragged.stack([self._partitions[0].added(t, nodes[at]) for t, at in own])
         return hop.Filters(ways, spans, banned, added.ptr, added.values)
@@ -208,15 +212,16 @@ class Columns:
         self, edge_type: EdgeType, src: Array, dst: Array, places: Array, latest: Array
     ) -> Array:
         """Whether each pair has a visible edge. `places` are those of `dst`, as in a `Query`."""
-        first, table = self._partitions[0], self._table(edge_type)
-        spans = self.spans(edge_type, dst, places, latest, rules := first.rules(edge_type))
+        table, rules = self._table(edge_type), self.rules[edge_type.id]
+        spans = self.spans(edge_type, dst, places, latest, rules)
         linked = np.zeros(len(src), np.bool_)
         if (spans[:, columns.STOP] - spans[:, columns.START]).sum() > _LONG_COLUMNS * len(dst):
             nodes, numbers = distinct(dst, self._schema.ends(edge_type.key)[1].count)
             ptr, order = sort_by_column(numbers, numbers, 1, len(nodes), np.int64)
             pairs.settle_shared_columns(table, spans, rules, src, ptr, order[:, 1], linked)
         pairs.are_linked(table, spans, rules, src, linked)
-        if len((added := first.added(edge_type, dst)).values):
+        if self._adds_edges:
+            added = self._partitions[0].added(edge_type, dst)
             asked = added.row_of_each()
             linked[asked[added.values[:, 0] == src[asked]]] = True
         return linked

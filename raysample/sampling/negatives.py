@@ -11,6 +11,7 @@ import numpy as np
 
 from raysample.kernels import random
 from raysample.kernels.jit import Array
+from raysample.kernels.pairs import fill_slots
 from raysample.kernels.ragged import offsets
 from raysample.sampling.candidates import Candidates, Pools
 from raysample.sampling.historical import Historical
@@ -44,7 +45,7 @@ class Positives(NamedTuple):
 
     def have_happened(self, links: Links) -> Array:
         codes = links.src.astype(np.int64) * self.num_dst + links.dst
-        first = np.searchsorted(self.codes, codes)
+        first = self.codes.searchsorted(codes)
         found: Array = self.codes.take(first, mode="clip") == codes
         if self.times is not None:
             found &= self.times.take(first, mode="clip") <= links.times
@@ -108,37 +109,33 @@ class _Search:
 
     def run(self) -> tuple[Array, Array, Array]:
         space, drawn = self.num_src * self.num_dst.astype(np.float64), 0
+        left = space.nonzero()[0]  # the slots that have candidates, and no negative yet
         for count in _ROUNDS:
-            if self.found.all():
+            if not len(left):
                 break
             least = drawn // 4 if count < _SHORT_ROUND else 16 * count
             if count >= _SHORT_ROUND and self.src_pools and self.beside.times is None:
                 least = min(_SHARERS * least, _MOST_PAIRS)
-            slots = np.flatnonzero(~self.found & (space > least))
+            slots = left[space[left] > least] if least else left
             for start in range(0, len(slots), _AT_ONCE // count):
                 self._try(slots[start : start + _AT_ONCE // count], drawn, count)
-            drawn += count
-        if len(slots := np.flatnonzero(~self.found & (space > 0))):
-            self._list_all(slots, space[slots] <= _MOST_PAIRS)
+            left, drawn = left[~self.found[left]], drawn + count
+        if len(left):
+            self._list_all(left, space[left] <= _MOST_PAIRS)
         return self.src, self.dst, self.found
 
     def _try(self, slots: Array, first: int, count: int) -> None:
-        tries, rules = np.repeat(slots, count), self.rules
-        fractions = random.fractions(self.keys[slots], 2 * first, 2 * count)
-        beside = self.beside.take(tries)
-        src = beside.src
-        dst = rules.destinations.draw(self.partitions, self.dst_pools.take(tries), fractions[::2])
+        """Let each slot draw `count` candidates, from its number `first` on."""
+        tries, rules, partitions = slots.repeat(count), self.rules, self.partitions
+        fractions = random.fractions(self.keys.take(slots), 2 * first, 2 * count)
+        src, _, stamps = self.beside.take(tries)
+        dst = rules.destinations.draw(partitions, self.dst_pools, tries, fractions[::2])
         if rules.sources and self.src_pools:
-            src = rules.sources.draw(self.partitions, self.src_pools.take(tries), fractions[1::2])
+            src = rules.sources.draw(partitions, self.src_pools, tries, fractions[1::2])
             self.last_source[slots] = src[::count]
-        ok = rules.allowed(self.partitions, Links(src, dst, beside.times))
-        ok &= (src != beside.src) | (dst != beside.dst)
-        best = np.arange(len(slots)) * count + ok.reshape(-1, count).argmax(1)
-        best = best[ok[best]]
-        self._fill(tries[best], src[best], dst[best])
-
-    def _fill(self, slots: Array, src: Array, dst: Array) -> None:
-        self.src[slots], self.dst[slots], self.found[slots] = src, dst, True
+        src, dst = src.astype(self.src.dtype, copy=False), dst.astype(self.dst.dtype, copy=False)
+        ok = rules.allowed(partitions, Links(src, dst, stamps))
+        fill_slots(tries, src, dst, ok, self.src, self.dst, self.found)
 
     def _list_all(self, slots: Array, small: Array) -> None:
         """Slots with the same candidates are one case, whose pairs are checked once."""
@@ -163,7 +160,7 @@ class _Search:
             if (choices := own.start + np.flatnonzero(other)).size:
                 sums = np.cumsum(weights[choices])
                 pick = choices[np.searchsorted(sums[:-1], fraction * sums[-1], "right")]
-                self._fill(slot, src[pick], dst[pick])
+                self.src[slot], self.dst[slot], self.found[slot] = src[pick], dst[pick], True
 
     def _passing(self, examples: Array, free: Array, ptr: Array, start: int) -> tuple[Array, ...]:
         """The case, ends and weight of each passing pair, among the cases' pairs from `start`."""

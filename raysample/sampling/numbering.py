@@ -58,5 +58,20 @@ def number_row(count: int, known: Array, ids: Array, grow: bool = True) -> Array
 
 def distinct(ids: Array, count: int) -> tuple[Array, Array]:
     """The distinct ids in order of appearance, and the position of each id among them."""
-    positions = ids.copy()
-    return number_row(count, positions[:0], positions), positions
+    found, positions = distinct_in_rows(Ragged.of_row(ids), count)
+    return found.values, positions
+
+
+def distinct_in_rows(ids: Ragged, count: int) -> tuple[Ragged, Array]:
+    """`distinct` for each row on its own."""
+    positions = Ragged(ids.values.copy(), ids.ptr)
+    nothing = Ragged(positions.values[:0], np.zeros(len(ids.ptr), np.int64))
+    return number(np.array([count]), _ONE_TYPE, nothing, positions), positions.values
+
+
+def positions_in_rows(ids: Ragged, known: Ragged, count: int) -> Array:
+    """The position of each id in its row of `known`, or -1."""
+    positions = buffers.empty(len(ids.values), known.values.dtype)
+    positions[:] = ids.values
+    number(np.array([count]), _ONE_TYPE, known, Ragged(positions, ids.ptr), grow=False)
+    return positions

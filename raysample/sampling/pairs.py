@@ -19,7 +19,8 @@ class Links(NamedTuple):
     times: Array | None
 
     def take(self, entries: Array) -> "Links":
-        return Links(*(None if array is None else array[entries] for array in self))  # type: ignore[arg-type]
+        times = None if self.times is None else self.times[entries]
+        return Links(self.src[entries], self.dst[entries], times)
 
 
 def _ask_owners(
@@ -33,7 +34,8 @@ def _ask_owners(
     """`function(local, type id, src, dst, places, *more)` for the pairs that each partition owns,
     with their positions. `places` is as in a `Query`. Local partitions answer as one."""
     node_type = partitions.schema.ends(edge_type.key)[1]
-    src, dst = (ends.astype(partitions.schema.index_dtype) for ends in (src, dst))
+    dtype = partitions.schema.index_dtype
+    src, dst = src.astype(dtype), dst.astype(dtype)
     (places,) = partitions.places([(node_type.id, dst)])
     arrays = src, dst, places if node_type.is_placed else NO_PLACES, *more
     if isinstance(partitions, LocalPartitions):
@@ -84,7 +86,7 @@ def _are_linked_within(
     latest: Array,
 ) -> Array:
     edge_type, tables = local.schema.edge_type_with_id(type_id), local.columns.arrays[0]
-    table, rules = tables[local.schema.edge_numbers[type_id]], local.held[0].rules(edge_type)
+    table, rules = tables[local.schema.edge_numbers[type_id]], local.columns.rules[type_id]
     spans = local.columns.spans(edge_type, dst, places, latest, rules)
     narrow(table, spans, after, START)
     pairs.are_linked(table, spans, rules, src, linked := np.zeros(len(src), np.bool_))

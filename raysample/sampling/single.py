@@ -13,7 +13,7 @@ from raysample.sampling.options import Options
 from raysample.sampling.partitions import LocalPartitions, Partitions
 from raysample.store.schema import NodeType, Schema
 
-_SMALL = 1 << 18  # nodes that a batch may reach, for which fresh memory is as good as the pool's
+_SMALL = 1 << 18  # nodes, up to which fresh memory is as good as the pool's
 
 
 class Single(NamedTuple):
@@ -47,6 +47,7 @@ class SingleWalk:
         partitions, options = _facing(given, given_options)
         self._schema, self._growth, self._hops = partitions.schema, options.growth, options.hops
         self._type_numbers = {t.id: number for number, t in enumerate(self._schema.node_types)}
+        self._too_many_seeds = _SMALL
         self._borrowed = partitions.columns, partitions.directories  # they keep the files mapped
         self._graph = (
             *partitions.columns.arrays, partitions.directories.of_destinations,
@@ -72,15 +73,16 @@ class SingleWalk:
         return partitions is given and options is given_options and given.columns is columns
 
     def sample(self, key: Array, node_type: NodeType, seeds: Array) -> Single | None:
-        """None if the batch may be large, or if the store is damaged, which the other way names."""
-        if not (most := len(seeds) * self._growth) < _SMALL:
+        """None if the batch is large, or if the store is damaged, which the other way names."""
+        if not 0 < len(seeds) < self._too_many_seeds:
             return None
         schema, hops, seed_type = self._schema, self._hops, self._type_numbers[node_type.id]
-        with numbering.Table(schema.node_counts, seeds.dtype, int(most) + 1, hops) as table:
-            try:
-                flat = walk.walk_plain(*self._graph, table, key, seed_type, seeds)
-            except IndexError:
-                return None
+        room = int(min(len(seeds) * self._growth, _SMALL))
+        with numbering.Table(schema.node_counts, seeds.dtype, room + 1, hops) as table:
+            flat = walk.walk_plain(*self._graph, table, room, key, seed_type, seeds)
+        if not len(flat):
+            self._too_many_seeds = len(seeds) // 2  # so that few calls are ever made twice
+            return None
         return _unpacked(flat, schema, hops)
 
 

@@ -21,12 +21,12 @@ class Trees:
             pieces = [Ragged(values[id_], own.ptr) for id_, own in seeds.nodes.items()]
             return ragged.join(pieces, pieces[0].values.dtype) if pieces[1:] else pieces[0]
 
-        self._ends = schema.end_numbers
+        self._counts, self._ends = schema.node_counts, schema.end_numbers
         self._owners, self._ptr = for_each_tree(seeds.owners)
         next_tree, planted = self._ptr[:-1], {}
         for id_, own in seeds.nodes.items():
-            shift = np.repeat(next_tree - own.ptr[:-1], sizes := own.sizes)
-            planted[id_] = Ragged((np.arange(len(shift)) + shift).astype(np.int32), own.ptr)
+            numbers = next_tree.repeat(sizes := own.sizes) + own.place_of_each()
+            planted[id_] = Ragged(numbers.astype(np.int32), own.ptr)
             next_tree = next_tree + sizes
         self.of_nodes = ragged.stack_named(planted, [t.id for t in schema.node_types]).values
         self._latest: Array | None = None  # for each tree: without and with strictness
@@ -57,8 +57,8 @@ class Trees:
         found, ptr = numbering.room(known, len(drawn.sources) * grow)
         of_nodes = buffers.empty(len(found), np.int32)
         relabel_trees(
-            self._ends, *known, self.of_nodes, drawn.sources, drawn.ptr, *trees, self._ptr,
-            grow, found, ptr, of_nodes,
+            self._counts, self._ends, *known, self.of_nodes, drawn.sources, drawn.ptr, *trees,
+            self._ptr, grow, found, ptr, of_nodes,
         )  # fmt: skip
         self.of_nodes = of_nodes[: ptr[-1]]
         return Ragged(found[: ptr[-1]], ptr)
