@@ -13,14 +13,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from raysample.kernels import buffers
 from raysample.kernels.jit import Array
+from raysample.kernels.padding import move_positions, pad_runs
 from raysample.kernels.ragged import Ragged, num_rows, offsets
 from raysample.sampling.around_links import LinkRecipe
 from raysample.sampling.around_nodes import NodeRecipe
 from raysample.sampling.block import Block
 from raysample.sampling.recipes import GraphRecipe
 from raysample.store.checks import checked_count
-from raysample.store.schema import Schema
+from raysample.store.schema import EdgeType, NodeType, Schema
 
 _MOST_SLOTS = 1 << 28  # nodes and edges of one batch
 
@@ -87,37 +89,70 @@ class Padding:
         )
 
     def apply(self, block: Block) -> Block:
-        batches = [
-            self._pad({k: v.row(b) for k, v in block.items()}) for b in range(num_rows(block))
-        ]
-        return {key: Ragged.of([batch[key] for batch in batches]) for key in batches[0]}
-
-    def _pad(self, batch: dict[tuple[str, str], Array]) -> dict[tuple[str, str], Array]:
-        out, moved, spares = {}, {}, {}
+        padded = Block()
         for node_type in self.schema.node_types:
-            id_, slots = node_type.id, self.nodes[node_type.id]
-            places = _places(batch[id_, "num_sampled_nodes"], slots, 1, node_type.key, "nodes")
-            moved[id_], spares[id_] = places, np.cumsum(slots) - 1
-            out[id_, "num_sampled_nodes"] = slots
-            out[id_, "node_mask"] = _spread(np.True_, places, slots.sum(), False)
-            for name, filler in (("n_id", -1), ("batch", self.inputs - 1)):
-                if (id_, name) in batch:
-                    out[id_, name] = _spread(batch[id_, name], places, slots.sum(), filler)
+            padded |= self._pad_nodes(block, node_type)
         for edge_type in self.schema.edge_types:
-            id_, slots = edge_type.id, self.edges[edge_type.id]
-            places = _places(batch[id_, "num_sampled_edges"], slots, 0, edge_type.key, "edges")
-            src, dst = (t.id for t in self.schema.ends(edge_type.key))
-            edge_index = np.repeat([spares[src][1:], spares[dst][:-1]], slots, axis=1)
-            row, col = batch[id_, "edge_index"].reshape(2, -1)
-            edge_index[0, places], edge_index[1, places] = moved[src][row], moved[dst][col]
-            out[id_, "edge_index"], out[id_, "num_sampled_edges"] = edge_index.ravel(), slots
-            out[id_, "e_id"] = _spread(batch[id_, "e_id"], places, slots.sum(), -1)
-            out[id_, "edge_mask"] = _spread(np.True_, places, slots.sum(), False)
+            padded |= self._pad_edges(block, edge_type)
         for seeds_id, (negatives, ends) in self.links.items():
-            seeds = {name: values for (id_, name), values in batch.items() if id_ == seeds_id}
-            padded = self._pad_seeds(seeds, negatives, [spares[end][0] for end in ends])
-            out |= {(seeds_id, name): values for name, values in padded.items()}
-        return out
+            fields = {name: rows for (id_, name), rows in block.items() if id_ == seeds_id}
+            spares = [self._spares(end)[0] for end in ends]
+            batches = [
+                self._pad_seeds(
+                    {name: rows.row(b) for name, rows in fields.items()}, negatives, spares
+                )
+                for b in range(num_rows(block))
+            ]
+            for name in batches[0]:
+                padded[seeds_id, name] = Ragged.of([batch[name] for batch in batches])
+        return padded
+
+    def _spares(self, node_type_id: str) -> Array:
+        """The position of each hop's spare node."""
+        spares: Array = self.nodes[node_type_id].cumsum() - 1
+        return spares
+
+    def _pad_nodes(self, block: Block, node_type: NodeType) -> Block:
+        id_, slots = node_type.id, self.nodes[node_type.id]
+        counts = _counts(block, node_type)
+        _check_fits(counts, slots - 1, node_type, "nodes")
+        n_id = _padded(block[id_, "n_id"].values, counts, slots, -1)
+        fields = {
+            "num_sampled_nodes": np.tile(slots, (len(counts), 1)),
+            "node_mask": n_id >= 0,
+            "n_id": n_id,
+        }
+        if (id_, "batch") in block:
+            fields["batch"] = _padded(block[id_, "batch"].values, counts, slots, self.inputs - 1)
+        return {(id_, name): Ragged.of_matrix(matrix) for name, matrix in fields.items()}
+
+    def _pad_edges(self, block: Block, edge_type: EdgeType) -> Block:
+        id_, slots = edge_type.id, self.edges[edge_type.id]
+        counts = _counts(block, edge_type)
+        _check_fits(counts, slots, edge_type, "edges")
+        src, dst = self.schema.ends(edge_type.key)
+        spares = np.concatenate([self._spares(src.id)[1:], self._spares(dst.id)[:-1]])
+        ends = self._moved_ends(block, edge_type)
+        e_id = _padded(block[id_, "e_id"].values, counts, slots, -1)
+        fields = {
+            # A row has the runs of its sources, and then those of its destinations.
+            "edge_index": _padded(ends, np.tile(counts, 2), np.tile(slots, 2), spares),
+            "num_sampled_edges": np.tile(slots, (len(counts), 1)),
+            "e_id": e_id,
+            "edge_mask": e_id >= 0,
+        }
+        return {(id_, name): Ragged.of_matrix(matrix) for name, matrix in fields.items()}
+
+    def _moved_ends(self, block: Block, edge_type: EdgeType) -> Array:
+        """The values of `edge_index`, as positions among the padded nodes."""
+        ends = self.schema.ends(edge_type.key)
+        counts = np.stack([_counts(block, end) for end in ends], 1)  # [batches, 2, hops + 1]
+        gaps = np.stack([self.nodes[end.id] for end in ends]) - counts
+        positions = block[edge_type.id, "edge_index"].values
+        ptr = offsets(block[edge_type.id, "e_id"].sizes.repeat(2))
+        moved, shape = buffers.empty(len(positions), np.int64), (len(ptr) - 1, -1)
+        move_positions(positions, ptr, counts.reshape(shape), gaps.reshape(shape), moved)
+        return moved
 
     def _pad_seeds(
         self, seeds: dict[str, Array], negatives: int, spares: list[int]
@@ -173,20 +208,26 @@ def _by_type(sizes: Any, schema: Schema, tables: Sequence[Any], hops: int) -> di
     return {schema.table(k).id: [checked_count(n, "pad") for n in own] for k, own in named.items()}
 
 
-def _places(counts: Array, slots: Array, spare: int, key: Any, what: str) -> Array:
-    """Where each real node or edge goes."""
-    if (over := np.flatnonzero(counts > slots - spare)).size:
-        hop = over[0]
+def _counts(block: Block, table: NodeType | EdgeType) -> Array:
+    """int64 [batches, runs]: the real nodes or edges of each hop."""
+    name = "num_sampled_nodes" if isinstance(table, NodeType) else "num_sampled_edges"
+    values, ptr = block[table.id, name]
+    return values.astype(np.int64).reshape(len(ptr) - 1, ptr[1])
+
+
+def _check_fits(counts: Array, room: Array, table: NodeType | EdgeType, what: str) -> None:
+    if (is_over := counts > room).any():
+        batch, hop = np.argwhere(is_over)[0]
         raise ValueError(
-            f"A batch has {counts[hop]} {what} of type {key!r} at index {hop} of "
-            f"num_sampled_{what}, but 'pad' allows {slots[hop] - spare}"
+            f"A batch has {counts[batch, hop]} {what} of type {table.key!r} at index {hop} of "
+            f"num_sampled_{what}, but 'pad' allows {room[hop]}"
         )
-    return np.arange(counts.sum()) + np.repeat(offsets(slots)[:-1] - offsets(counts)[:-1], counts)
 
 
-def _spread(values: Any, places: Array, size: int, filler: int) -> Array:
-    out = np.full(size, filler, values.dtype)
-    out[places] = values
+def _padded(values: Array, counts: Array, slots: Array, filler: int | Array) -> Array:
+    """[batches, all slots]. The filler may differ from run to run."""
+    out = buffers.empty((len(counts), int(slots.sum())), values.dtype)
+    pad_runs(values, counts, slots, np.full(len(slots), filler), out.reshape(-1))
     return out
 
 

@@ -172,7 +172,9 @@ class Columns:
         """None, if every edge in a node's span may be drawn, with equal chance."""
         if not (self.is_view or query.weighted or query.banned or len(query.after)):
             return None
-        ways = hop.FILTERED * (self._in_view | query.banned.types if query.banned else self._in_view)
+        ways = hop.FILTERED * (
+            self._in_view | query.banned.types if query.banned else self._in_view
+        )
         if query.weighted:
             ways += hop.BY_WEIGHT * self._has["weight"]
         if len(query.after):
