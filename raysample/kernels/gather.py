@@ -9,6 +9,7 @@ from raysample.kernels.memory import (
     LINE,
     address,
     copy,
+    copy_line,
     fence,
     prefetch,
     prefetch_far,
@@ -51,30 +52,32 @@ def gather(tables: Array, ids: Array, width: int, keep: Array, target: int) -> N
     ahead = min(max(_BYTES_AHEAD // max(width, 1), 2), 2 * AHEAD)
     streaming = len(ids) * width >= _STREAM_FROM and target % LINE == 0 and width >= LINE
     # Rows end within a line. Its first `staged` bytes wait at `stage` for the next row's.
-    room = np.empty(3 * LINE, np.uint8)
+    room, ones = np.empty(3 * LINE, np.uint8), np.full(LINE, 255, np.uint8)
     stage, staged, masked = address(room) + LINE, 0, np.empty(len(keep), np.int64)
+    # A row's byte `n` has its mask at `mask + n * step`.
+    mask, step = (address(keep), 1) if len(keep) else (address(ones), 0)
     for i in range(len(ids)):
         if i + ahead < len(ids):
             start = _row_address(tables, ids[i + ahead], width)
             for line in range(start & -LINE, start + min(width, _ROW_START), LINE):
                 prefetch_far(line)
         source = _row_address(tables, ids[i], width)
-        if len(keep):
-            copy(address(masked), source, width)
-            for j in range(len(keep)):
-                masked[j] &= keep[j]
-            source = address(masked)
         if not streaming:
+            if len(keep):
+                copy(address(masked), source, width)
+                for j in range(len(keep)):
+                    masked[j] &= keep[j]
+                source = address(masked)
             copy(target + i * width, source, width)
             continue
-        copy(stage + staged, source, LINE)
-        stream_line(target, stage)
+        copy_line(stage + staged, source, mask)
+        stream_line(target, stage, address(ones))
         done, target = LINE - staged, target + LINE
         while done + LINE <= width:
-            stream_line(target, source + done)
+            stream_line(target, source + done, mask + done * step)
             done, target = done + LINE, target + LINE
-        staged = width - done
-        copy(stage + staged - LINE, source + width - LINE, LINE)
+        staged, last = width - done, width - LINE
+        copy_line(stage + staged - LINE, source + last, mask + last * step)
     copy(target, address(room) + LINE, staged)
     fence()
     return None

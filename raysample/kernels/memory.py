@@ -73,18 +73,26 @@ def copy(typing_context: Any, target: Any, source: Any, size: Any) -> Any:
     return types.void(types.int64, types.int64, types.int64), emit
 
 
-@intrinsic
-def stream_line(typing_context: Any, target: Any, source: Any) -> Any:
-    """Copy one line to the aligned address `target`, past the cache. End with `fence`."""
+def _line_copier(is_streamed: bool) -> Any:
+    @intrinsic
+    def copy_bits(typing_context: Any, target: Any, source: Any, mask: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            line = ir.VectorType(_I64, LINE // 8).as_pointer()
+            to, start, bits = (builder.inttoptr(at, line) for at in args)
+            value = builder.and_(builder.load(start, align=1), builder.load(bits, align=1))
+            store = builder.store(value, to, align=LINE if is_streamed else 1)
+            if is_streamed:
+                store.set_metadata("nontemporal", builder.module.add_metadata([_I32(1)]))
+            return context.get_dummy_value()
 
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        line = ir.VectorType(_I64, LINE // 8).as_pointer()
-        value = builder.load(builder.inttoptr(args[1], line), align=1)
-        store = builder.store(value, builder.inttoptr(args[0], line), align=LINE)
-        store.set_metadata("nontemporal", builder.module.add_metadata([_I32(1)]))
-        return context.get_dummy_value()
+        return types.void(types.int64, types.int64, types.int64), emit
 
-    return types.void(types.int64, types.int64), emit
+    return copy_bits
+
+
+# Each copies one line's bytes between addresses, with only the bits that are set at the address
+# `mask`. Streaming goes past the cache, needs an aligned target, and must end with a `fence`.
+copy_line, stream_line = _line_copier(False), _line_copier(True)
 
 
 @intrinsic
