@@ -30,6 +30,9 @@ class Chunk:
     num_read: int = 0  # with the bad rows
     x_names: tuple[str, ...] = ()
     separators: frozenset[tuple[int, str]] = frozenset()  # (which list column, a mark in its text)
+    # Columns of keys, for `codes`: those in which `7.0` was read as 7, and those that have codes.
+    with_point_zero: frozenset[str] = frozenset()
+    with_codes: frozenset[str] = frozenset()
 
     def read(self, names: Iterable[str] | None = None) -> dict[str, pa.Array]:
         wanted = [self.schema.get_field_index(name) for name in names or self.schema.names]

@@ -34,6 +34,7 @@ class Reader:
     split: str | None = None  # of all its rows
     keeps_positions: bool = False
     share_of_cores: float = 0
+    coded: frozenset[str] = frozenset()  # columns of keys, by role, that must keep a `.0`
 
     def rows(self, run: Map = map) -> Iterator[Rows]:
         wanted = [name for names in self.roles.values() for name in names if name != ROW_NUMBER]
@@ -57,9 +58,24 @@ class Reader:
             (at, mark) for at, n in enumerate(lists) for mark in labels.separators(rows.columns[n])
         )
         rows, x_names = self.typed(rows, lengths)
-        keys = [n for n in rows.columns if n.split("/")[0] in ("key", "src", "dst", "references")]
-        chunk = save(rows, scratch, keys)
-        return replace(chunk, num_read=num_read, x_names=x_names, separators=marks)
+        keys = self._key_columns()
+        return replace(
+            save(rows, scratch, [column for column in keys if column != "relation"]),
+            num_read=num_read,
+            x_names=x_names,
+            separators=marks,
+            with_point_zero=frozenset(
+                c for c, name in keys.items() if name in rows.with_point_zero
+            ),
+            with_codes=frozenset(c for c in keys if values.has_codes(rows.columns[c])),
+        )
+
+    def _key_columns(self) -> dict[str, str]:
+        """The user's name for each column of keys, by its name in a chunk."""
+        roles = (role for role in ("key", "src", "dst", "relation") if role in self.roles)
+        found = {role: self.roles[role][0] for role in roles if self.roles[role] != (ROW_NUMBER,)}
+        references = enumerate(self.roles.get("references", ()))
+        return found | {f"references/{at}": name for at, name in references}
 
     def typed(self, rows: Rows, lengths: dict[str, int]) -> tuple[Rows, tuple[str, ...]]:
         """The rows with their columns named by role, and the name of each feature. `lengths`
@@ -109,11 +125,13 @@ class Reader:
             for at, name in enumerate(names):
                 match role:
                     case "key" | "src" | "dst" if name != ROW_NUMBER:
-                        yield role, values.keys(rows, name, beside=alike)
+                        yield role, values.keys(rows, name, beside=alike, coded=role in self.coded)
                     case "references":
-                        yield f"{role}/{at}", values.keys(rows, name, may_lack=True)
+                        coded = f"{role}/{at}" in self.coded
+                        yield f"{role}/{at}", values.keys(rows, name, may_lack=True, coded=coded)
                     case "relation":
-                        yield role, values.keys(rows, name).cast(pa.string())
+                        relations = values.keys(rows, name, coded=role in self.coded)
+                        yield role, relations.cast(pa.string())
                     case "time":
                         yield role, times.times(rows, name, self.spec.time_format)
                     case "weight":

@@ -56,6 +56,7 @@ class Rows:
     skip_bad: bool
     style: Style | None = None  # of a text file, in which strings may stand for numbers
     remarks: list[Remark] = field(default_factory=list)
+    with_point_zero: set[str] = field(default_factory=set)  # columns whose `7.0` was read as 7
 
     def __post_init__(self) -> None:
         self.good = np.ones(len(self.numbers), np.bool_)

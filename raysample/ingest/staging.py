@@ -7,7 +7,7 @@ from typing import NamedTuple, cast
 import numpy as np
 import pyarrow as pa
 
-from raysample.ingest import numbering
+from raysample.ingest import codes, numbering
 from raysample.ingest.chunks import Chunk, read_batch, save, write_batches
 from raysample.ingest.inputs import Input
 from raysample.ingest.names import means
@@ -19,7 +19,7 @@ from raysample.ingest.roles import Roles
 from raysample.ingest.rows import InputError, Rows, merged, shown
 from raysample.ingest.runner import Runner
 from raysample.ingest.spec import ROW_NUMBER, EdgeTable, GraphSpec, NodeTable
-from raysample.ingest.values import is_string
+from raysample.ingest.values import has_codes, is_string
 from raysample.kernels.jit import Array
 from raysample.store import times
 from raysample.store.location import Location
@@ -115,8 +115,11 @@ class Staging:
     edges: list[Edges] = field(default_factory=list)
 
     def load(self, spec: GraphSpec, nodes: dict[str, Input], edges: list[Input]) -> None:
-        self.node_tables = {name: self._read(own) for name, own in nodes.items()}
-        edge_tables = [self._read(own) for own in edges]
+        owners = [codes.of_nodes(name, cast(NodeTable, own.spec)) for name, own in nodes.items()]
+        tables = self._read_all(
+            [*nodes.values(), *edges], [*owners, *map(codes.of_edges, spec.edges)]
+        )
+        self.node_tables, edge_tables = dict(zip(nodes, tables)), tables[len(nodes) :]
         self.time_kind = kind_of_times([*self.node_tables.values(), *edge_tables], self.time_kind)
         self.nodes = {name: known for name, known in self.known.items() if known.is_closed}
         for name in dict.fromkeys([*spec.time_order(), *nodes]):
@@ -131,7 +134,17 @@ class Staging:
                 self._number_ends(name)
         self.nodes = {name: self.nodes[name] for name in spec.node_types()}
 
-    def _read(self, given: Input) -> Staged:
+    def _read_all(self, inputs: list[Input], owners: list[dict[str, codes.Owner]]) -> list[Staged]:
+        tables = [self._read(given) for given in inputs]
+        stored = {name: known.numbering.keys for name, known in self.known.items()}
+        coded = [name for name, keys in stored.items() if keys is not None and has_codes(keys)]
+        misread = codes.misread_columns(owners, [table.chunks for table in tables], coded)
+        return [
+            self._read(given, columns) if columns else table
+            for given, table, columns in zip(inputs, tables, misread)
+        ]
+
+    def _read(self, given: Input, coded: frozenset[str] = frozenset()) -> Staged:
         readers = [
             Reader(
                 given.spec,
@@ -141,6 +154,7 @@ class Staging:
                 split,
                 given.keeps_positions,
                 share_of_cores=1 / len(given.members) if source.is_text else 0,
+                coded=coded,
             )
             for source, roles, split in given.members
             for piece in source.pieces

@@ -17,6 +17,7 @@ _INTEGER = r"^(0|-?[1-9][0-9]{0,18})$"
 _SCIENTIFIC = r"^-?\d([.,]\d+)?[eE]\+\d+$"
 _POINT_ZERO = r"^(0|-?[1-9]\d*)\.0$"
 _FRACTION = r"^-?\d+\.([1-9]|\d\d+)$"
+_CODE = r"^-?\d+\.\d+$"
 _ROUNDED_FROM = 1e11  # where a spreadsheet starts to show an integer as 1.23457E+11
 _LOST_DIGITS = "Different nodes would merge: export the keys again, as text or integers."
 
@@ -68,8 +69,11 @@ def plain_integers(text: pa.Array) -> pa.Array:
     return pc.if_else(fits, wide, None).cast(pa.int64())
 
 
-def keys(rows: Rows, name: str, may_lack: bool = False, beside: Sequence[str] = ()) -> pa.Array:
-    """Integers if all of them are, and text otherwise. The columns `beside` have such keys too."""
+def keys(
+    rows: Rows, name: str, may_lack: bool = False, beside: Sequence[str] = (), coded: bool = False
+) -> pa.Array:
+    """Integers if all of them are, and text otherwise. The columns `beside` have such keys too.
+    `coded` says that codes such as `250.1` are among them elsewhere."""
     values = given = rows.columns[name]
     if pa.types.is_floating(given.type):  # as pandas keeps integers beside nulls
         values = _whole_floats(rows, name, given)
@@ -80,7 +84,10 @@ def keys(rows: Rows, name: str, may_lack: bool = False, beside: Sequence[str] = 
         values = narrowed(whole.cast(pa.string()), may_be_numbers=True)
     elif not pa.types.is_integer(given.type) or is_past_int64(given).any():
         values = cast(rows, name, given, pa.string(), "integers or text")
-        values = _text_keys(rows, name, values, beside) if rows.style else with_nulls(values, [""])
+        if rows.style:
+            values = _text_keys(rows, name, values, beside, coded)
+        else:
+            values = with_nulls(values, [""])
         _note_spaces(rows, values)
     if values.null_count and not may_lack:
         rows.reject(values.is_null(), f"{name!r} is missing")
@@ -101,6 +108,11 @@ def _content(text: pa.Array) -> bytes:
     return bytes(text.buffers()[2] or b"")
 
 
+def has_codes(keys: pa.Array) -> bool:
+    """Whether any of these keys, as they were read, is like `250.0` or `250.1`."""
+    return is_string(keys) and b"." in _content(keys) and bool(matches(keys, _CODE).any())
+
+
 def _note_spaces(rows: Rows, text: pa.Array) -> None:
     if not _content(text).isascii():
         at = np.flatnonzero(matches(text, r"[\x{a0}\x{2000}-\x{200b}\x{202f}\x{feff}]"))
@@ -108,7 +120,9 @@ def _note_spaces(rows: Rows, text: pa.Array) -> None:
         rows.note(rows.numbers[at], note, shown(text.take(at[:1]).to_pylist()))
 
 
-def _text_keys(rows: Rows, name: str, text: pa.Array, beside: Sequence[str]) -> pa.Array:
+def _text_keys(
+    rows: Rows, name: str, text: pa.Array, beside: Sequence[str], coded: bool
+) -> pa.Array:
     """R's `1e+05` and NumPy's `7.000000000000000000e+00` are integers. So is pandas's `7.0` among
     whole numbers, though not among words, or among codes such as `250.0` and `250.1`."""
     content = _content(text)
@@ -116,10 +130,12 @@ def _text_keys(rows: Rows, name: str, text: pa.Array, beside: Sequence[str]) -> 
         is_error = matches(text, f"^{SPREADSHEET_ERROR}$")
         rows.reject(is_error, f"{name!r} is a spreadsheet's error", text)
     is_float = matches(text, _SCIENTIFIC) if b"+" in content else np.zeros(len(text), np.bool_)
-    if b"." in content and most_match(text, NUMBER) and pc.ends_with(text, ".0").true_count:
+    may_be_floats = not coded and b"." in content and most_match(text, NUMBER)
+    if may_be_floats and pc.ends_with(text, ".0").true_count:
         others = filter(is_string, (rows.columns[other] for other in beside if other != name))
         if not any(matches(keys, _FRACTION).any() for keys in (text, *others)):
             is_float = is_float | matches(text, _POINT_ZERO)
+            rows.with_point_zero.add(name)
     if not is_float.any():
         return text
     written = pc.replace_substring(pc.if_else(is_float, text, None), ",", ".")

@@ -162,6 +162,23 @@ def test_keys_among_fractions_or_words_keep_their_point_zero(pairs, build, write
     assert build(write(text)).pairs() == pairs
 
 
+def test_a_code_is_one_node_though_only_another_file_has_fractions(build, write):
+    files = [write("src,dst\n250.0,401.0\n", "a.csv"), write("src,dst\n250.0,250.1\n", "b.csv")]
+    assert build(files).pairs() == [("250.0", "401.0"), ("250.0", "250.1")]
+
+
+def test_edges_find_the_codes_of_a_node_table(build, write):
+    nodes = write("id,v\n250.0,1\n250.1,2\n401.0,3\n", "nodes.csv")
+    assert build(write("src,dst\n250.0,401.0\n"), nodes=nodes).pairs() == [("250.0", "401.0")]
+
+
+def test_an_append_finds_the_codes_of_the_store(write, tmp_path):
+    build_graph(path := tmp_path / "codes", edges=write("src,dst\n250.0,250.1\n401.0,250.1\n"))
+    build_graph(path, edges=write("src,dst\n250.0,401.0\n", "more.csv"), append=True)
+    graph = open_graph(path)
+    assert (graph.num_nodes, graph.num_edges) == (3, 3)
+
+
 def test_uuid_keys_are_their_text(build, tmp_path):
     keys = [uuid.UUID(int=2**127 + 5), uuid.UUID(int=0xABC)]
     ends = pa.array([key.bytes for key in keys], pa.uuid())
