@@ -37,11 +37,17 @@ type Submit = Callable[[int, Any], Any]  # from a partition's number and an acto
 
 
 def call(
-    replicas: Mapping[int, Sequence[Replica]], submit: Submit, seconds: float = LEAST_WORK
+    replicas: Mapping[int, Sequence[Replica]],
+    submit: Submit,
+    seconds: float = LEAST_WORK,
+    meanwhile: Callable[[], dict[int, Any]] = dict,
 ) -> dict[int, Any]:
-    """The result of `submit(part, actor)` for each partition, from any one of its replicas."""
+    """The result of `submit(part, actor)` for each partition, from any one of its replicas.
+
+    `meanwhile` runs here once the calls are sent, and gives the results of further partitions.
+    """
     calls = {part: _Call(part, some, submit, seconds) for part, some in replicas.items()}
-    waiting = list(calls.values())
+    waiting, further = list(calls.values()), meanwhile()
     while waiting:
         stop_if_called_off()
         # Waiting for all of them fetches their results at once. A `get` that timed out would
@@ -49,7 +55,7 @@ def call(
         references = [reference for one in waiting for reference in one.attempts]
         ready = set(ray.wait(references, num_returns=len(waiting), timeout=POLL_SECONDS)[0])
         waiting = [one for one in waiting if not one.advance(ready)]
-    return {part: one.result for part, one in calls.items()}
+    return {part: one.result for part, one in calls.items()} | further
 
 
 def is_ready(reference: Any) -> bool:

@@ -2,6 +2,7 @@
 
 import weakref
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -130,7 +131,12 @@ class ServedPartitions:
         self._cache: Cache | None = None
         self._pool = buffers.keep()
 
-    def ask(self, function: Callable[..., Any], arguments: Mapping[int, tuple]) -> dict[int, Any]:
+    def ask(
+        self,
+        function: Callable[..., Any],
+        arguments: Mapping[int, tuple],
+        meanwhile: Callable[[], dict[int, Any]] = dict,
+    ) -> dict[int, Any]:
         self._require_open()
         if not self._preferred:
             self._preferred = list(map(calls.by_preference, self._replicas))
@@ -140,6 +146,7 @@ class ServedPartitions:
                 self._key, function, self._extra[part], self._rules, *arguments[part]
             ),
             self._seconds,
+            meanwhile,
         )
 
     def consult(
@@ -157,7 +164,8 @@ class ServedPartitions:
         near = {
             part: tuple(map(_value, given)) for part, given in arguments.items() if part in here
         }
-        answers = local.ask(function, near) | (self.ask(function, far) if far else {})
+        answer_here = partial(local.ask, function, near)
+        answers = self.ask(function, far, meanwhile=answer_here) if far else answer_here()
         return {part: answers[part] for part in arguments}
 
     def draw(self, query: Query) -> Drawn:
@@ -165,8 +173,7 @@ class ServedPartitions:
             return self._consult(LocalPartitions.draw, {p: (one,) for p, one in queries.items()})
 
         def drawn() -> Drawn:
-            local = self._edges_here()
-            if local and len(local.held) == self.parts:
+            if (local := self._edges_here()) and not self.needs_calls:
                 return local.draw(query)
             return draw_by_owner(with_places(self, query), self.parts, ask)
 

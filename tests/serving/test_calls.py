@@ -24,6 +24,15 @@ def test_a_lost_or_damaged_answer_is_asked_of_the_next_replica(fault):
     assert call(fault, "rows") == ({3: "rows"}, ["first", "second"])
 
 
+def test_work_here_runs_after_the_calls_are_sent_and_before_they_are_waited_for():
+    steps = mock.Mock(**{"here.return_value": {0: "near"}})
+    steps.wait.side_effect = lambda references, **_: (references, [])
+    with mock.patch("ray.wait", steps.wait), mock.patch("ray.get", return_value="far"):
+        found = calls.call({3: [calls.Replica("actor")]}, steps.submit, meanwhile=steps.here)
+    assert found == {0: "near", 3: "far"}
+    assert [name for name, *_ in steps.mock_calls] == ["submit", "here", "wait"]
+
+
 def test_damage_to_all_replicas_names_the_file():
     with pytest.raises(DamageError, match="part-3.bin"):
         call(DAMAGE, DAMAGE)
