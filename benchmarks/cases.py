@@ -82,11 +82,15 @@ CASES = [
     Case("weighted", "hub", 128, (10,), _WEIGHT),
     Case("links", "hub", 256, (10, 5), _TRIPLETS),
     Case("uniform", "wide", 1024, (10, 5)),
-    # Nothing is tuned on these graphs and sizes.
     Case("uniform", "even", 4096, (25, 10)),
     Case("temporal", "even", 32, (20, 20), _TIME),
     Case("uniform", "wordnet", 512, (5, 5, 5, 5)),
     Case("links", "wordnet", 2000, (20, 10), _BINARY),
+    # Nothing is tuned on these graphs and sizes.
+    Case("uniform", "ring", 3000, (8, 8, 4)),
+    Case("links", "ring", 600, (12, 6), _BINARY),
+    Case("weighted", "codex", 200, (20, 5), _WEIGHT),
+    Case("links", "codex", 700, (8, 4), _TRIPLETS),
 ]
 
 

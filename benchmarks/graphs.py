@@ -61,6 +61,13 @@ def _arrays(name: str, rng: np.random.Generator) -> dict[str, np.ndarray]:
         return _public(edges=data / "konect-ucsocial/out.opsahl-ucsocial", time=4, undirected=True)
     if name == "wordnet":
         return _public(triples=data / "wn18rr/train.txt")
+    if name == "codex":
+        return _public(triples=data / "codex-s/train.txt")
+    if name == "ring":  # each node has 12 edges from near it on a ring, but one in ten from afar
+        dst = np.arange(1_200_000).repeat(12)
+        src = (dst + rng.integers(-500, 500, len(dst))) % 1_200_000
+        src = np.where(rng.random(len(dst)) < 0.1, rng.integers(1_200_000, size=len(dst)), src)
+        return {"src": src, "dst": dst, "x": rng.random((1_200_000, 64), np.float32)}
     if name == "even":
         src, dst = rng.integers(700_000, size=(2, 14_000_000))
         return {"src": src, "dst": dst, "x": rng.random((700_000, 48), np.float32)}
