@@ -51,7 +51,9 @@ class Options:
 
     @cached_property
     def facing(self) -> "Options":
-        """For the edge types of `Schema.facing`, in a direction that follows out-edges."""
+        """For the edge types of `Schema.facing`."""
+        if self.direction == "forward":
+            return self
         turned = {turned_id(id_): own for id_, own in self.fanouts.items()}
         fanouts = self.fanouts | turned if self.direction == "both" else turned
         return replace(self, fanouts=fanouts, strict=self.strict.union(map(turned_id, self.strict)))

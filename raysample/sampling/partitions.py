@@ -173,6 +173,8 @@ class LocalPartitions:
 
     def facing(self, direction: Direction) -> "LocalPartitions":
         """With the edge types that are followed in a direction."""
+        if direction == "forward":
+            return self
         if direction not in self.computed:
             held = [replace(one, schema=self.schema.facing(direction)) for one in self.held]
             self.computed[direction] = LocalPartitions(held, self.kernel)

@@ -33,18 +33,12 @@ class Single(NamedTuple):
         return {field: Ragged.of_row(np.asarray(row, np.int64)) for field, row in found.items()}
 
 
-def _facing(partitions: LocalPartitions, options: Options) -> tuple[LocalPartitions, Options]:
-    if options.direction == "forward":
-        return partitions, options
-    return partitions.facing(options.direction), options.facing
-
-
 class SingleWalk:
     """For local partitions, and options without times, filters or trees."""
 
     def __init__(self, given: LocalPartitions, given_options: Options) -> None:
         self._made_for = given, given.columns, given_options
-        partitions, options = _facing(given, given_options)
+        partitions, options = given.facing(given_options.direction), given_options.facing
         self._schema, self._growth, self._hops = partitions.schema, options.growth, options.hops
         self._type_numbers = {t.id: number for number, t in enumerate(self._schema.node_types)}
         self._too_many_seeds = _SMALL
@@ -62,7 +56,7 @@ class SingleWalk:
             return None
         if options.disjoint or options.weighted or options.last or options.subgraph == "induced":
             return None
-        shown, _ = _facing(partitions, options)
+        shown = partitions.facing(options.direction)
         if not options.fanouts or shown.columns.is_view or shown.columns.unsettled:
             return None
         return cls(partitions, options) if shown.directories.is_settled else None

@@ -1,4 +1,7 @@
+import ast
 import gc
+import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -6,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import chisquare
 
-from raysample.kernels import book, buffers, random
+from raysample.kernels import book, buffers, pairs, random
 from raysample.kernels.ragged import Ragged
 from raysample.sampling import numbering
 from raysample.sampling.rows import Shards
@@ -30,6 +33,31 @@ def test_gather_copies_rows_of_any_width(width, rows):
     table, ids = rng.integers(256, size=(500, width), dtype=np.uint8), rng.integers(500, size=rows)
     shards = Shards([Stored(table[book.owned(part, 3)].copy()) for part in range(3)], packed=False)
     assert np.array_equal(shards.take(ids), table[ids])
+    kept = rng.random(width) < 0.7
+    assert np.array_equal(shards.take(ids, kept=kept), table[ids] * kept)
+
+
+@given(st.lists(st.tuples(st.integers(0, 5), st.integers(-40, 40)), max_size=300))
+def test_sources_are_grouped_into_sorted_runs(entries):
+    numbers, sources = np.array(entries, np.int64).reshape(-1, 2).T.copy()
+    grouped = np.empty_like(sources)
+    runs = Ragged(grouped, pairs.group_sources(numbers, sources, 6, grouped))
+    assert [runs.row(n).tolist() for n in range(6)] == [
+        sorted(source for number, source in entries if number == n) for n in range(6)
+    ]
+
+
+def test_no_kernel_returns_a_tuple_of_arrays():
+    """Ctrl-C would leave a hole in it, and crash the process."""
+    returned = {
+        f"{path.stem}.{node.name}": ast.unparse(node.returns)
+        for path in Path(book.__file__).parent.glob("*.py")
+        for node in ast.parse(path.read_text()).body
+        if "kernel" in map(ast.unparse, getattr(node, "decorator_list", ()))
+    }
+    plain = r"None|bool|int|float|Array|tuple\[(int|bool|float|, )+\]"
+    assert len(returned) > 50
+    assert not {name: kind for name, kind in returned.items() if not re.fullmatch(plain, kind)}
 
 
 @given(st.lists(st.lists(st.integers(0, 40)), min_size=1, max_size=4), st.sampled_from([1, 2**34]))

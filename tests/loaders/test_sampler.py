@@ -12,6 +12,7 @@ from torch_geometric.loader import LinkLoader, NodeLoader
 from torch_geometric.sampler import BaseSampler, NodeSamplerInput
 
 from raysample import NeighborLoader, NeighborSampler, open_graph
+from raysample.kernels import walk
 from raysample.sampling import hops, single
 from tests import oracle
 from tests.graphs import RATES, pairs_of, plain_graph, same, stored, typed_graph
@@ -53,8 +54,8 @@ def test_inside_pygs_link_loader(mode):
 
 
 @given(
-    st.lists(st.integers(0, 7), max_size=3),
-    st.lists(st.integers(0, 59), max_size=20),
+    st.lists(st.integers(-1, 7), max_size=3),
+    st.lists(st.integers(0, 59), min_size=1, max_size=20),
     st.booleans(),
     st.booleans(),
     st.sampled_from(["directional", "bidirectional"]),
@@ -73,6 +74,20 @@ def test_the_compiled_hop_loop_gives_what_the_interpreted_one_does(
         ):
             outputs.append([vars(sampler.sample_from_nodes(index)) for _ in range(2)])
         assert interpreted.called != is_compiled
+    assert same(*outputs)
+
+
+@pytest.mark.parametrize("fanouts", [[-1, -1], [3, 3, 3], [10**9]])
+def test_a_batch_that_outgrows_the_compiled_loop_is_made_whole_and_tried_there_once(fanouts):
+    index, outputs = NodeSamplerInput(None, torch.arange(20)), []
+    for small, tries in (single._SMALL, 3), (30, 1):
+        sampler = NeighborSampler(plain_graph(), fanouts, seed=0)
+        with (
+            mock.patch.object(single, "_SMALL", small),
+            mock.patch.object(walk, "walk_plain", wraps=walk.walk_plain) as compiled,
+        ):
+            outputs.append([vars(sampler.sample_from_nodes(index)) for _ in range(3)])
+        assert compiled.call_count == tries
     assert same(*outputs)
 
 
