@@ -19,7 +19,7 @@ NUM_SOURCES, IS_TIMED, FIRST_RULE, END_OF_RULES = range(4)
 # How a type's edges are chosen: bits that add up.
 FILTERED, BY_WEIGHT, BY_EARLIEST = 1, 2, 4
 
-SIFTED_AT_ONCE = 1 << 18  # edges, unless one node has more
+_SIFTED_AT_ONCE = 1 << 14  # edges, which stay in cache; unless one node has more
 _TILE = 256
 
 
@@ -106,7 +106,7 @@ def draw_edges(
                 return ~t
             added_ptr = ends[:0] if filters is None else filters.added_ptr[start : stop + 1]
             most, longest = most_picks(spans, added_ptr, fanout, replace)
-            if sieve is not None and most > SIFTED_AT_ONCE and stop - start > 1:
+            if sieve is not None and most > _SIFTED_AT_ONCE and stop - start > 1:
                 stop, size = start, (stop - start) // 2
                 continue
             if total + most > edges.shape[1]:

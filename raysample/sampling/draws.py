@@ -23,6 +23,7 @@ NO_TIMES, _NO_SPANS = np.empty(0, np.int64), np.empty((0, 2), np.int64)
 NO_PLACES = np.empty(0, np.int64)
 _ROOMY_FANOUT = 64  # up to here, room for full fan-outs is cheaper than counting the edges first
 _SIFTED_EDGES = 16  # for each node: a first guess
+_UNSIFTED_EDGES = 1 << 18  # besides those: room for a long column before it is sifted
 _LONG_COLUMNS = 256  # edges on average, from which it pays to look for pairs that share a column
 EDGE_BYTES = 32  # that a drawn edge takes, on its way into a batch and there
 
@@ -144,7 +145,7 @@ class Columns:
         ptr, most = buffers.empty(count + 1, np.int64), query.room // EDGE_BYTES
         room = count * max(fanouts) if 0 <= min(fanouts) <= max(fanouts) <= _ROOMY_FANOUT else 0
         if query.sieve:
-            room = _SIFTED_EDGES * count + hop.SIFTED_AT_ONCE
+            room = _SIFTED_EDGES * count + _UNSIFTED_EDGES
         elif query.shared:  # a fan-out is only the expected number of edges
             room += room // 4
         asked = query.fanouts, *query.nodes, query.places, query.keys, query.latest, query.after
